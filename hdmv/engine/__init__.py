@@ -1,0 +1,1 @@
+"""Planning, the routes, and maps and reductions on Dask."""

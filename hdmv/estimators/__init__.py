@@ -1,0 +1,1 @@
+"""The estimators, in the style of scikit-learn."""

@@ -1,0 +1,1 @@
+"""Readers, the Zarr writer and model files."""

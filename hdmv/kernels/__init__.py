@@ -1,0 +1,1 @@
+"""Numba kernels and tiled BLAS, each working on one block."""

@@ -1,0 +1,1 @@
+"""Rules from eigenvalues to gains, distributions and scores: NumPy and SciPy only."""
