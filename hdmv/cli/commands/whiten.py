@@ -1,0 +1,46 @@
+"""``hdmv whiten IN OUT``."""
+
+from __future__ import annotations
+
+import click
+
+from hdmv.cli.job import Job, compressor_option, job_command
+from hdmv.cli.options import option_group
+from hdmv.cli.report import Report
+from hdmv.cli.whitening import WhiteningOptions, refuse_fitting_options, whiten_source
+
+
+@click.command()
+@click.argument("path", metavar="IN")
+@click.argument("target", metavar="OUT")
+@option_group("whitening", WhiteningOptions)
+@click.option("--save-model", metavar="PATH", help="Keep the fitted model here.")
+@click.option("--model", "saved", metavar="PATH", help="Apply this model instead of fitting one.")
+@compressor_option
+@job_command
+def whiten(
+    job: Job,
+    path: str,
+    target: str,
+    whitening: WhiteningOptions,
+    save_model: str | None,
+    saved: str | None,
+    compressor: str | None,
+) -> Report:
+    """Whiten the rows of IN into the Zarr array OUT.
+
+    IN is a Zarr array or a .npy file of any size. By default the output is white: its columns are
+    uncorrelated, with mean 0 and variance 1, as far as the rank of the data allows.
+    """
+    if saved is not None:
+        refuse_fitting_options()
+    model = whitening.build(job) if saved is None else job.load_model(saved)
+    source = job.open(path, targets=[target, save_model], model=saved)
+    report = Report()
+    report.add_array("input", path, source)
+    if model_path := saved or save_model:
+        report.add_model(model_path)
+    whiten_source(job, report, source, target, model, compressor=compressor, fitting=saved is None)
+    if save_model is not None:
+        job.save_model(model, save_model)
+    return report

@@ -1,0 +1,62 @@
+"""Turn failures and warnings into a line or two on stderr."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import click
+
+INTERRUPTED = 130  # what a shell reports for SIGINT
+
+# The library names a way out as Python spells it, such as route="gram" or overwrite=True.
+_KEYWORD = re.compile(
+    r"(?<![\w/.-])(overwrite|standardize|memory|route|nan_policy|compressor|method|form)="
+    r"""(?:True\b|(["'])([\w. -]+)\2)"""
+)
+
+
+@contextmanager
+def short_messages() -> Iterator[None]:
+    """Exit with a short message on what a user can put right. Bugs keep their traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        raise SystemExit(error.exit_code) from None
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "hdmv"
+        _fail(f"{error.format_message()}\nSee `{command} --help`.", error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        _fail("Interrupted.", INTERRUPTED)
+    except MemoryError:
+        _fail("Out of memory. Give a smaller budget with --memory.")
+    except (ValueError, OSError, ImportError) as error:
+        _fail(_as_options(str(error)))
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    if os.environ.get("HDMV_TRACEBACK"):
+        raise
+    click.echo(f"Error: {message}", err=True)
+    raise SystemExit(status) from None
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    click.echo(f"Warning: {_as_options(str(message))}", err=True)
+
+
+def _as_options(message: str) -> str:
+    """Put a library message on one line, with its keywords spelled as options."""
+
+    def spell(keyword: re.Match[str]) -> str:
+        flag = "--" + keyword[1].replace("_", "-")
+        return f"{flag} {keyword[3]}" if keyword[3] else flag
+
+    return _KEYWORD.sub(spell, " ".join(message.splitlines()))

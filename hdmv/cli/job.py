@@ -1,0 +1,130 @@
+"""What every command shares: its options, its files, its progress bar and its report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hdmv.cli.options import Callback, given, option, option_group
+from hdmv.cli.report import Report
+
+if TYPE_CHECKING:
+    from hdmv.io.source import Source
+
+compressor_option = click.option(
+    "--compressor",
+    type=click.Choice(["none", "zstd", "blosc"]),
+    help="Codec of the output.  [default: none]",
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """The options of every command. A new field here is a new option on all of them."""
+
+    route: str = option(
+        "--route",
+        default="auto",
+        metavar="ROUTE",
+        show_default=True,
+        help="How to find the spectrum; auto chooses from the shape and the memory.",
+    )
+    nan_policy: str | None = option(
+        "--nan-policy", metavar="POLICY", help="What to do on NaN or infinity.  [default: raise]"
+    )
+    memory: str | None = option(
+        "--memory", metavar="SIZE", help="Memory budget for the data, such as 500MB or 2GB."
+    )
+    seed: int = option(
+        "--seed",
+        type=click.IntRange(0, 2**32 - 1),
+        default=0,
+        metavar="SEED",
+        help="Seed of anything random.  [default: 0]",
+    )
+    overwrite: bool = option("--overwrite", is_flag=True, help="Replace targets that exist.")
+    as_json: bool = option("--json", is_flag=True, help="Print the report as JSON.")
+    quiet: bool = option("--quiet", is_flag=True, help="Show no progress and no text report.")
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Set up what lasts as long as the command."""
+        with ExitStack() as stack:
+            if not self.quiet:
+                from hdmv.cli.progress import show_progress
+
+                stack.enter_context(show_progress())
+            yield
+
+    def open(self, path: str, targets: Sequence[str | None], model: str | None = None) -> Source:
+        """Open the input, and check `targets` against it, a `model` being read and each other."""
+        from hdmv.io.readers import open_source
+
+        source = open_source(path)
+        self.check_targets(targets, [source] if model is None else [source, model])
+        return source
+
+    def check_targets(self, targets: Sequence[str | None], sources: Sequence[Any] = ()) -> None:
+        """Refuse, before any work, a target that cannot be written safely. None is skipped."""
+        from hdmv.io.target import check_target
+
+        paths = [target for target in targets if target is not None]
+        for path in paths:
+            check_target(path, sources=sources, overwrite=self.overwrite)
+        for first, second in combinations(paths, 2):
+            try:
+                check_target(first, sources=[second], overwrite=True)
+            except ValueError as error:
+                raise ValueError(
+                    f"The targets {first} and {second} overlap. Give each a path of its own."
+                ) from error
+
+    def configure(self, estimator: Any) -> Any:
+        """Set those of the shared options that an unfitted `estimator` has."""
+        return _set_known(
+            estimator, route=self.route, random_state=self.seed, **self._run_keywords()
+        )
+
+    def load_model(self, path: str) -> Any:
+        """Load a fitted model, and set the options that still matter after the fit."""
+        from hdmv.estimators.persistence import load
+
+        return _set_known(load(path), **self._run_keywords())
+
+    def save_model(self, model: Any, path: str) -> None:
+        from hdmv.estimators.persistence import save
+
+        save(model, path, overwrite=self.overwrite)
+
+    def show(self, report: Report) -> None:
+        if self.as_json:
+            click.echo(report.as_json())
+        elif not self.quiet:
+            click.echo(report.as_text())
+
+    def _run_keywords(self) -> dict[str, Any]:
+        return given(memory=self.memory, nan_policy=self.nan_policy)
+
+
+def job_command(function: Callable[..., Report]) -> Callback:
+    """Give a command the shared options as `job`, show its progress and print its report."""
+
+    @option_group("job", Job)
+    @wraps(function)
+    def run(job: Job, **values: Any) -> None:
+        with job.running():
+            report = function(job=job, **values)
+        job.show(report)
+
+    return run
+
+
+def _set_known(estimator: Any, **keywords: Any) -> Any:
+    known = estimator.get_params(deep=False)
+    return estimator.set_params(**{name: keywords[name] for name in keywords if name in known})
