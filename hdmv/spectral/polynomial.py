@@ -1,6 +1,5 @@
 """The weighted least-squares polynomial fit behind every minimal-variance rule."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -93,18 +92,17 @@ def _orthogonalise(vector: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, f
     """Remove the rows of `basis` from `vector`, in place; return how much of each, and the norm.
 
     Two sweeps are too few when light nodes carry all that is new: their part is then smaller
-    than the rounding at the heavy nodes.
+    than the rounding at the heavy nodes. So sweep until no entry cancels any more.
     """
     removed = np.zeros(len(basis))
-    norm = math.inf
-    for _ in range(_MAX_SWEEPS):
+    for sweep in range(_MAX_SWEEPS):
         overlap = basis[:, :-1] @ vector[:-1]
-        vector -= overlap @ basis
+        change = overlap @ basis
+        vector -= change
         removed += overlap
-        before, norm = norm, _norm(vector[:-1])
-        if norm >= before / 2:
+        if sweep and (np.abs(change) <= np.abs(vector)).all():
             break
-    return removed, norm
+    return removed, _norm(vector[:-1])
 
 
 def _norm(vector: np.ndarray) -> float:
