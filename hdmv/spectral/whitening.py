@@ -180,10 +180,7 @@ def iterate_whitening(
     ValueError
         If `max_iter` is None and `step` does not converge.
     """
-    if not _is_finite(tol) or tol < 0:
-        raise ValueError(f"tol must be a finite number from 0 up, not {tol!r}.")
-    if max_iter is not None and (not _is_whole(max_iter) or max_iter < 1):
-        raise ValueError(f"max_iter must be None or an integer of at least 1, not {max_iter!r}.")
+    check_iteration(tol, max_iter)
     tol = max(tol, _TIGHTEST_TOLERANCE)
     roots = np.sqrt(np.asarray(eigenvalues, dtype=np.float64))
     spreads = roots.copy()
@@ -211,6 +208,14 @@ def iterate_whitening(
             )
         spreads[order] = ordered * _without_zeros(step(variances).values)
     return Gains(spreads / roots), steps
+
+
+def check_iteration(tol: float, max_iter: int | None) -> None:
+    """Raise a ValueError for parameters that `iterate_whitening` cannot use."""
+    if not _is_finite(tol) or tol < 0:
+        raise ValueError(f"tol must be a finite number from 0 up, not {tol!r}.")
+    if max_iter is not None and (not _is_whole(max_iter) or max_iter < 1):
+        raise ValueError(f"max_iter must be None or an integer of at least 1, not {max_iter!r}.")
 
 
 def _without_zeros(gains: np.ndarray) -> np.ndarray:

@@ -1,0 +1,35 @@
+"""Run a task graph."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from hdmv.engine.progress import LISTENER
+
+
+def run(graph: Any, key: Any, label: str, threads: int, in_memory: bool = False) -> Any:
+    """Compute one key on the active Dask scheduler, or on local threads for in-memory data."""
+    import dask.threaded
+    from dask.delayed import Delayed
+
+    # A pool of our own is joined on failure, so no task is still writing after the error.
+    with ThreadPoolExecutor(threads) as pool, _reporting(label):
+        if in_memory:
+            return dask.threaded.get(graph, key, pool=pool)
+        return Delayed(key, graph).compute(pool=pool, optimize_graph=False)
+
+
+def _reporting(label: str) -> AbstractContextManager[Any]:
+    from dask.callbacks import Callback
+
+    listener = LISTENER.get()
+    if listener is None:
+        return nullcontext()
+
+    def report(_: Any, state: dict[str, Any]) -> None:
+        done = len(state["finished"])
+        listener(label, done, done + sum(len(state[s]) for s in ("ready", "waiting", "running")))
+
+    return Callback(start_state=report, posttask=lambda key, result, g, state, w: report(g, state))

@@ -1,0 +1,73 @@
+"""Dask arrays as sources, and the stored data that a lazy array depends on."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from itertools import accumulate
+from types import FunctionType, ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from hdmv.io.source import ALL, Source, mapped_file, unmasked
+
+#: The source behind each array from `hdmv.read`, by the array's name. Going back to it lets the
+#: engine choose its own blocks, and keeps the source's labels.
+SOURCE_OF_ARRAY: WeakValueDictionary[str, Source] = WeakValueDictionary()
+
+
+class DaskSource(Source):
+    """A Dask array. The engine takes its blocks from its graph, and `read` computes a part."""
+
+    def __init__(self, array: Any) -> None:
+        if np.isnan(array.shape).any():
+            array = array.copy().compute_chunk_sizes()
+        self.array = array
+        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunksize
+        self.sparse = hasattr(array._meta, "tocsr")
+
+    def read(self, rows: slice, columns: slice = ALL) -> Any:
+        return unmasked(self.array[(rows, columns)[: len(self.shape)]].compute())
+
+    def locations(self) -> list[str]:
+        return sorted(set(_stored_inputs(self.array.dask)))
+
+    def row_edges(self, n_rows: int) -> list[int]:
+        """Give block edges about ``n_rows`` apart, joining small chunks and cutting large ones."""
+        edges, previous = [0], 0
+        for edge in accumulate(self.array.chunks[0]):
+            if edge - edges[-1] > n_rows and previous > edges[-1]:
+                edges.append(previous)
+            edges.extend(range(edges[-1] + n_rows, edge, n_rows))
+            previous = edge
+        return [*edges, previous] if previous else edges
+
+    def row_blocks(self, edges: list[int]) -> Any:
+        """Give the array in full-width blocks between the given edges."""
+        return self.array.rechunk((tuple(np.diff(edges).tolist()), *self.shape[1:]))
+
+
+def _stored_inputs(graph: Any) -> Iterator[str]:
+    """Walk everything that a graph holds, closures too, for arrays that live in storage."""
+    import zarr
+
+    from hdmv.io.zarr_source import store_location
+
+    pending, seen = [graph], set()
+    while pending:
+        held = pending.pop()
+        if isinstance(held, str | int | float | type | ModuleType) or id(held) in seen:
+            continue
+        seen.add(id(held))
+        if isinstance(held, Source):
+            yield from held.locations()
+        elif isinstance(held, zarr.Array):
+            yield from filter(None, [store_location(held)])
+        elif isinstance(held, np.ndarray):
+            yield from filter(None, [mapped_file(held)])
+        elif isinstance(held, FunctionType):
+            pending += [held.__closure__, held.__defaults__]
+        elif not str(type(held).__module__).startswith("distributed"):  # Futures hold the client.
+            pending += gc.get_referents(held)

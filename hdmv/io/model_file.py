@@ -1,0 +1,129 @@
+"""Model files: a Zarr group whose attributes describe an object and whose arrays hold its data."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import zarr
+
+from hdmv import __version__
+from hdmv.storable import STORABLE_TYPES, Storable
+
+FORMAT, FORMAT_VERSION = "hdmv-model", 1
+
+
+def write_model(model: Storable, store: Any) -> None:
+    """Write a model into an empty store."""
+    group = zarr.open_group(store, mode="w", zarr_format=3)
+    description = _Encoder(group).encode(model, "model")
+    group.attrs.update(
+        format=FORMAT, format_version=FORMAT_VERSION, hdmv_version=__version__, model=description
+    )
+
+
+def read_model(store: Any, find_type: Callable[[str], type[Storable]]) -> Any:
+    """Read a model. Only the types that ``find_type`` gives are built, and no code is run."""
+    try:
+        group = zarr.open_group(store, mode="r")
+    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+        raise ValueError(f"There is no hdmv model at {store}.") from error
+    if group.attrs.get("format") != FORMAT:
+        raise ValueError(f"{store} is a Zarr group, but not an hdmv model.")
+    version = group.attrs.get("format_version")
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{store} has model format version {version}, and this hdmv reads version "
+            f"{FORMAT_VERSION}. Upgrade hdmv."
+        )
+    try:
+        return _Decoder(group, find_type).decode(group.attrs["model"], "model")
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"The model at {store} is damaged: {error!r}.") from error
+
+
+class _Encoder:
+    def __init__(self, group: zarr.Group) -> None:
+        self.group = group
+        # Holding each value keeps its id from being reused.
+        self.written: dict[int, tuple[str, Any]] = {}
+
+    def encode(self, value: Any, name: str) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, list | tuple):
+            items = [self.encode(item, f"{name}.{i}") for i, item in enumerate(value)]
+            return items if isinstance(value, list) else {"tuple": items}
+        if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+            return {"dict": self._fields(value, name)}
+        if isinstance(value, np.random.RandomState | np.random.Generator):
+            return None  # A generator's state says nothing of the fit that has consumed it.
+        if id(value) in self.written:
+            return {"same_as": self.written[id(value)][0]}
+        self.written[id(value)] = name, value
+        if STORABLE_TYPES.get(type(value).__name__) is type(value):
+            return {"type": type(value).__name__, "state": self._fields(value._state(), name)}
+        if isinstance(value, np.ndarray):
+            return self._array(value, name)
+        raise ValueError(f"A model file cannot hold {name}, which is a {type(value).__name__}.")
+
+    def _fields(self, fields: dict[str, Any], name: str) -> dict[str, Any]:
+        return {key: self.encode(value, f"{name}.{key}") for key, value in fields.items()}
+
+    def _array(self, values: np.ndarray, name: str) -> dict[str, Any]:
+        if values.dtype.kind not in "biuf" or not values.size or not values.ndim:
+            items = self.encode(values.ravel().tolist(), name)
+            return {"values": items, "dtype": values.dtype.str, "shape": list(values.shape)}
+        rows = min(len(values), max(1, 2**26 // values[:1].nbytes))
+        self.group.create_array(
+            name,
+            shape=values.shape,
+            dtype=values.dtype,
+            chunks=(rows, *values.shape[1:]),
+            compressors=zarr.codecs.Crc32cCodec(),
+            config={"write_empty_chunks": True},
+        )[...] = values
+        return {"array": name}
+
+
+class _Decoder:
+    def __init__(self, group: zarr.Group, find_type: Callable[[str], type[Storable]]) -> None:
+        self.group, self.find_type = group, find_type
+        self.built: dict[str, Any] = {}
+
+    def decode(self, entry: Any, name: str) -> Any:
+        match entry:
+            case list():
+                return [self.decode(item, f"{name}.{i}") for i, item in enumerate(entry)]
+            case {"float": text}:
+                return float(text)
+            case {"tuple": items}:
+                return tuple(self.decode(items, name))
+            case {"dict": fields}:
+                return self._fields(fields, name)
+            case {"same_as": other}:
+                return self.built[other]
+            case {"type": kind, "state": fields}:
+                self.built[name] = self.find_type(kind)._from_state(self._fields(fields, name))
+            case {"values": items, "dtype": dtype, "shape": shape}:
+                self.built[name] = np.array(self.decode(items, name), dtype).reshape(shape)
+            case {"array": key}:
+                array = self.group[key]
+                if array.nchunks_initialized != array.nchunks:  # Zarr would give zeros.
+                    raise KeyError(f"chunks of {key}")
+                self.built[name] = array[...]
+            case _:
+                return entry
+        return self.built[name]
+
+    def _fields(self, fields: dict[str, Any], name: str) -> dict[str, Any]:
+        return {key: self.decode(entry, f"{name}.{key}") for key, entry in fields.items()}

@@ -1,0 +1,27 @@
+"""Centre a block and multiply it by a matrix."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdmv.kernels.tiles import centred_tiles
+
+
+@dataclass(frozen=True, eq=False)
+class AffineMap:
+    """The block function ``(block - centre) @ matrix + offset``, in the matrix's precision."""
+
+    centre: np.ndarray
+    matrix: np.ndarray
+    offset: np.ndarray | None = None
+    #: Tells the engine that NaN and infinity are found without a separate scan.
+    checks_values = True
+
+    def __call__(self, block: np.ndarray, out: np.ndarray) -> None:
+        for rows, centred in centred_tiles(block, self.centre, self.matrix.dtype):
+            if self.offset is None:
+                np.matmul(centred, self.matrix, out=out[rows])
+            else:
+                np.add(centred @ self.matrix, self.offset, out=out[rows])

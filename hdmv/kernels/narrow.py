@@ -1,0 +1,77 @@
+"""Fused kernels for few columns, where BLAS is far from its peak.
+
+Each centres a strip of rows into a transposed buffer, so that its loops run along the rows and
+vectorise whatever the width.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hdmv.kernels.jit import kernel, strict_kernel
+
+STRIP = 256
+# Keeps the buffer's rows from sharing cache sets.
+_PITCH = STRIP + 8
+
+
+@kernel
+def strip_buffer(width: int, like: np.ndarray) -> np.ndarray:
+    """Make a buffer for `centre_strip`, padded with zero rows to a multiple of four."""
+    return np.zeros(((width + 3) // 4 * 4, _PITCH), like.dtype)
+
+
+@strict_kernel
+def centre_strip(strip: np.ndarray, centre: np.ndarray, buffer: np.ndarray) -> None:
+    """Write ``(strip - centre).T`` into the buffer."""
+    for j in range(strip.shape[1]):
+        line, shift = buffer[j], centre[j]
+        for i in range(strip.shape[0]):
+            line[i] = strip[i, j] - shift
+
+
+@kernel
+def add_moments(tile: np.ndarray, centre: np.ndarray, totals: np.ndarray, gram: np.ndarray) -> None:
+    """Add the centred tile's column sums to ``totals`` and its products to ``gram`` (upper)."""
+    width = tile.shape[1]
+    buffer = strip_buffer(width, gram)
+    sums = np.zeros((len(buffer), len(buffer)))
+    for start in range(0, len(tile), STRIP):
+        strip = tile[start : start + STRIP]
+        centre_strip(strip, centre, buffer)
+        for j in range(width):
+            line, total = buffer[j], 0.0
+            for i in range(len(strip)):
+                total += line[i]
+            totals[j] += total
+        for j in range(0, width, 4):
+            for k in range(j, width, 2):
+                _add_products(buffer, j, k, len(strip), sums)
+    for j in range(width):
+        for k in range(j, width):
+            gram[j, k] += sums[j, k]
+
+
+@kernel
+def _add_products(buffer: np.ndarray, j: int, k: int, n_rows: int, sums: np.ndarray) -> None:
+    # Four lines against two: eight running sums fill the vector registers.
+    a0, a1, a2, a3 = buffer[j], buffer[j + 1], buffer[j + 2], buffer[j + 3]
+    b0, b1 = buffer[k], buffer[k + 1]
+    s00 = s01 = s10 = s11 = s20 = s21 = s30 = s31 = 0.0
+    for i in range(n_rows):
+        s00 += a0[i] * b0[i]
+        s01 += a0[i] * b1[i]
+        s10 += a1[i] * b0[i]
+        s11 += a1[i] * b1[i]
+        s20 += a2[i] * b0[i]
+        s21 += a2[i] * b1[i]
+        s30 += a3[i] * b0[i]
+        s31 += a3[i] * b1[i]
+    sums[j, k] += s00
+    sums[j, k + 1] += s01
+    sums[j + 1, k] += s10
+    sums[j + 1, k + 1] += s11
+    sums[j + 2, k] += s20
+    sums[j + 2, k + 1] += s21
+    sums[j + 3, k] += s30
+    sums[j + 3, k + 1] += s31

@@ -1,0 +1,136 @@
+"""The spectrum of a covariance matrix, in any units.
+
+``eigh`` loses the small columns when units differ. So the rank comes from the correlation matrix
+``U C U'``, and the eigenvalues from the SVD ``sqrt(C) U' D = P s V'``, with ``D`` the column scales.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdmv.storable import Storable
+
+#: Correlation eigenvalues below this share of the largest count as zero.
+RANK_TOLERANCE = 1e-10
+# A dependent column is rounded at each step of the sum that made it.
+_ROUNDING_MARGIN = 4.0
+# How far from white a projection on the span may leave the training rows.
+_PROJECTION_TOLERANCE = 1e-7
+# Up to this condition number a direct ``eigh`` is accurate to 1e-8.
+_DIRECT_CONDITION = 1e7
+# Past this spread of singular values only a Jacobi SVD finds the small ones.
+_JACOBI_CONDITION = 1e9
+
+
+@dataclass(frozen=True, eq=False)
+class Decomposition(Storable):
+    """The r non-zero eigenvalues of a covariance matrix, in falling order, and their directions.
+
+    Attributes
+    ----------
+    eigenvalues : ndarray of shape (r,)
+    axes : ndarray of shape (d, r)
+        The orthonormal eigenvectors.
+    whitener : ndarray of shape (d, r)
+        Centred rows times this are their white scores. In exact arithmetic, and within the span,
+        it is ``axes / sqrt(eigenvalues)``.
+    loadings : ndarray of shape (r, d)
+        White scores times this are the centred rows.
+    varying : ndarray of bool, shape (d,)
+        The columns that are not constant.
+    """
+
+    eigenvalues: np.ndarray
+    axes: np.ndarray
+    whitener: np.ndarray
+    loadings: np.ndarray
+    varying: np.ndarray
+
+
+def noise_floor(rounding_variance: np.ndarray, n_rows: int) -> np.ndarray:
+    """Give each column's share of the largest eigenvalue that rounding alone could make."""
+    edge = (1 + np.sqrt(len(rounding_variance) / n_rows)) ** 2  # Marchenko-Pastur
+    return _ROUNDING_MARGIN * edge * rounding_variance
+
+
+def varying_columns(variance: np.ndarray, rounding_variance: np.ndarray) -> np.ndarray:
+    """Mark the columns that vary by more than their own rounding, or refuse data with none."""
+    if not np.isfinite(variance).all():
+        raise ValueError("The values are too large to square in float64. Scale the data down.")
+    varying = variance > rounding_variance
+    if not varying.any():
+        raise ValueError("The data have no variance: every column is constant.")
+    return varying
+
+
+def decompose(covariance: np.ndarray, floor: np.ndarray, varying: np.ndarray) -> Decomposition:
+    """Decompose a covariance matrix, counting as zero what is within the `noise_floor`."""
+    if not varying.all():
+        covariance, floor = covariance[np.ix_(varying, varying)], floor[varying]
+    eigenvalues, axes, whitener, loadings = _direct(covariance, floor) or _scaled(covariance, floor)
+    # As in scikit-learn, the largest entry of each axis is positive.
+    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(eigenvalues))])
+
+    def in_all_columns(factor: np.ndarray) -> np.ndarray:
+        full = np.zeros((len(varying), len(eigenvalues)))
+        full[varying] = factor * signs
+        return full
+
+    factors = in_all_columns(axes), in_all_columns(whitener), in_all_columns(loadings.T).T
+    return Decomposition(eigenvalues, *factors, varying)
+
+
+def _direct(covariance: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...] | None:
+    """Use one ``eigh`` where its result proves both its own accuracy and full rank."""
+    variance = covariance.diagonal()
+    if variance.max() > 1e4 * variance.min():
+        return None
+    eigenvalues, axes = np.linalg.eigh(covariance)
+    smallest, largest = eigenvalues[0], eigenvalues[-1]
+    largest_correlation = min(len(variance), largest / variance.min())
+    cut = max(RANK_TOLERANCE * largest_correlation * variance.max(), floor.max())
+    if smallest <= max(largest / _DIRECT_CONDITION, cut):
+        return None
+    eigenvalues, axes = eigenvalues[::-1].copy(), axes[:, ::-1]
+    spreads = np.sqrt(eigenvalues)
+    return eigenvalues, axes, axes / spreads, (axes * spreads).T
+
+
+def _scaled(covariance: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]:
+    scales = np.sqrt(covariance.diagonal())
+    correlation = covariance / scales / scales[:, None]
+    values, vectors = np.linalg.eigh(correlation)
+    kept = values > np.maximum(RANK_TOLERANCE * values[-1], (floor / scales**2) @ vectors**2)
+    if not kept.any():
+        raise ValueError("The data have no variance beyond the rounding of their dtype.")
+    roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
+    root = (vectors * roots).T * scales
+    rotation, spreads, axes = _svd(root)
+    whitener = (vectors / roots) @ rotation  # For now, of the standardised columns.
+    if not kept.all():
+        projecting = axes / spreads * scales[:, None]
+        allowed = max(_PROJECTION_TOLERANCE, 2 * _off_white(whitener, correlation))
+        if _off_white(projecting, correlation) <= allowed:
+            whitener = projecting
+    return spreads**2, axes, whitener / scales[:, None], rotation.T @ root
+
+
+def _off_white(whitener: np.ndarray, covariance: np.ndarray) -> float:
+    error = whitener.T @ covariance @ whitener - np.eye(whitener.shape[1])
+    return float(np.linalg.norm(error))
+
+
+def _svd(root: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give ``P, s, V`` with ``root = P s V'``, each singular value to high relative accuracy."""
+    rotation, spreads, axes = np.linalg.svd(root, full_matrices=False)
+    if spreads[-1] > spreads[0] / _JACOBI_CONDITION:
+        return rotation, spreads, axes.T
+    from scipy.linalg.lapack import dgejsv
+
+    # joba=2 allows any scaling of rows and columns; jobr=0 and jobp=0 keep every tiny value.
+    spreads, axes, rotation, work, _, info = dgejsv(root.T, joba=2, jobr=0, jobp=0)
+    if info:
+        raise np.linalg.LinAlgError("The singular value decomposition did not converge.")
+    return rotation, spreads * (work[0] / work[1]), axes
