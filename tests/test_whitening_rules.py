@@ -115,6 +115,14 @@ def test_ties_split_by_rounding_leave_the_outside_gain_alone(k):
     assert gains.outside == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize("largest", [1e6, 1e60])
+def test_a_tight_cluster_beside_an_outlier_stops_the_fit(rng, largest):
+    eigenvalues = falling(np.r_[largest, 1 + 1e-9 * rng.random(20_000)])
+    gains = minimal_variance_whitening(eigenvalues, 100)
+    assert_allclose(gains.values**2 * eigenvalues, 1, rtol=1e-10)
+    assert gains.outside == pytest.approx(1.5, abs=1e-3)
+
+
 @pytest.mark.parametrize("k", [2, 5, 20])
 def test_alpha_one_is_a_multiple_of_the_identity(k):
     gains = minimal_variance_whitening(SPECTRA["power law"], k, alpha=1)

@@ -9,6 +9,7 @@ from hdmv.spectral.gains import Recurrence
 # A fit this close, relatively, at every node is exact: more terms would fit rounding, which
 # leaves the nodes as they are and ruins the value at 0.
 EXACT = 1e-14
+_ROUNDING = 4 * np.finfo(np.float64).eps
 # Each sweep removes 16 digits of what earlier directions left, so this covers all of float64.
 _MAX_SWEEPS = 24
 
@@ -78,6 +79,9 @@ def fit_polynomial(
         correction = on_nodes @ residual
         coefficients[: j + 1] += correction
         residual -= correction @ on_nodes
+        # Digits that cancelled in making this polynomial limit how exact the fit can get.
+        cancelled = np.abs(removed) @ np.abs(on_nodes[:j]) / norm
+        negligible += _ROUNDING * abs(correction[j]) * cancelled
         if (np.abs(residual) <= negligible).all():
             break
         candidate = points * basis[j]
