@@ -16,4 +16,5 @@ def output_dtype(dtype: DTypeLike) -> np.dtype:
 def relative_rounding(dtype: DTypeLike) -> float:
     """Give the relative spacing of stored values, once they are read as float64."""
     stored = np.dtype(dtype)
-    return float(np.finfo(stored if stored.kind == "f" and stored.itemsize < 8 else FLOAT64).eps)
+    is_coarse = stored.kind == "f" and stored.itemsize < 8
+    return float(np.finfo(stored.name if is_coarse else "float64").eps)

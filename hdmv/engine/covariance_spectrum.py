@@ -32,7 +32,7 @@ class CovarianceSpectrum(Spectrum):
         if request.standardize:
             self.scale = np.where(varying, self.spreads, 1.0)
             covariance, floor = covariance / self.scale / self.scale[:, None], floor / self.scale**2
-        self.parts = decompose(covariance, floor, varying)
+        self.parts = decompose(covariance, floor, varying, self.n)
         self.eigenvalues = self.parts.eigenvalues
         self.rank = len(self.eigenvalues)
 

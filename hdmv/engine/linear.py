@@ -26,7 +26,7 @@ def float32_suffices(matrix: np.ndarray, spreads: np.ndarray, output_spread: flo
     products cancel: the norm of the matrix, in the columns' units, over the output's spread.
     """
     varying = spreads[spreads > 0]
-    in_range = 1 / _FLOAT32_RANGE < varying.min() and varying.max() < _FLOAT32_RANGE
+    in_range = varying.min() > 1 / _FLOAT32_RANGE and varying.max() < _FLOAT32_RANGE
     cancellation = np.linalg.norm(matrix * spreads[:, None]) / output_spread
     return bool(in_range and cancellation * relative_rounding(FLOAT32) <= _FLOAT32_TOLERANCE)
 

@@ -72,8 +72,7 @@ class Estimator(Storable, BaseEstimator):
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _open_training(self, X: Any) -> Source:
@@ -222,7 +221,7 @@ class SpectralEstimator(Estimator):
             self.moments_ = earlier + added
             self.n_omitted_ = (0 if is_first else self.n_omitted_) + source.shape[0] - added.n
             for name in ("spectrum_", "gains_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
         return self
 
     def refit(self, **params: Any) -> Self:

@@ -245,8 +245,8 @@ class MinimalVarianceWhitening(BaseWhitening):
         return replace(super()._request(), polynomial_terms=self.k if self.form in "AC" else None)
 
     def _gains_for(self, eigenvalues: np.ndarray, **spectrum: Any) -> Gains:
-        scaling = {"adjust": self.adjust, "weight_power": self.weight_power} | spectrum
-        return minimal_variance_whitening(eigenvalues, self.k, self.alpha, self.form, **scaling)
+        spectrum.update(adjust=self.adjust, weight_power=self.weight_power)
+        return minimal_variance_whitening(eigenvalues, self.k, self.alpha, self.form, **spectrum)
 
 
 class IterativeWhitening(BaseWhitening):

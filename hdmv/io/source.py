@@ -82,7 +82,7 @@ def unmasked(values: Any) -> Any:
         return values
     if not np.ma.is_masked(values):
         return values.data
-    return values.astype(np.result_type(values.dtype, np.float16)).filled(np.nan)
+    return np.ma.filled(values.astype(np.result_type(values.dtype, np.float16)), np.nan)
 
 
 class ArraySource(Source):

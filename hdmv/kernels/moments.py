@@ -13,7 +13,7 @@ from hdmv.kernels.jit import kernel, strict_kernel
 from hdmv.kernels.tiles import centred_tiles, kernel_ready, require_finite, tiles
 from hdmv.storable import Storable
 
-NARROW_WIDTH = 32
+NARROW_WIDTH = 48
 _CENTRE_SAMPLE = 128
 
 
@@ -169,11 +169,20 @@ def _merged(first: np.ndarray, second: np.ndarray, step: np.ndarray, weight: flo
 
 @kernel
 def _add_probe_products(centred: np.ndarray, probes: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(centred)):
-        row, first, second = centred[i], 0.0, 0.0
-        for j in range(len(row)):
-            first += row[j] * probes[0, j]
-            second += row[j] * probes[1, j]
-        for j in range(len(row)):
-            out[0, j] += first * row[j]
-            out[1, j] += second * row[j]
+    # Four rows share each load of a probe and each update of the result.
+    p, q, out_p, out_q = probes[0], probes[1], out[0], out[1]
+    last, zeros = len(centred) - 1, np.zeros(len(p), centred.dtype)
+    for i in range(0, len(centred), 4):
+        a = centred[i]
+        b = centred[i + 1] if i + 1 <= last else zeros
+        c = centred[i + 2] if i + 2 <= last else zeros
+        d = centred[i + 3] if i + 3 <= last else zeros
+        ap = bp = cp = dp = aq = bq = cq = dq = 0.0
+        for j in range(len(p)):
+            ap, bp, cp, dp = ap + a[j] * p[j], bp + b[j] * p[j], cp + c[j] * p[j], dp + d[j] * p[j]
+            aq, bq, cq, dq = aq + a[j] * q[j], bq + b[j] * q[j], cq + c[j] * q[j], dq + d[j] * q[j]
+        for j in range(len(p)):
+            to_p = ap * a[j] + bp * b[j] + cp * c[j] + dp * d[j]
+            to_q = aq * a[j] + bq * b[j] + cq * c[j] + dq * d[j]
+            out_p[j] += to_p
+            out_q[j] += to_q

@@ -11,7 +11,8 @@ from hdmv.kernels.jit import kernel, strict_kernel
 
 TILE_BYTES = 2**20
 # BLAS packs its other operand once for each call, which takes this many rows to pay off.
-_BLAS_ROWS = 512
+_BLAS_ROWS = 1024
+_LINE = 512
 # Kernels are compiled for these alone. Other types are converted a tile at a time.
 _KERNEL_TYPES = tuple(map(np.dtype, (np.float32, np.float64, np.int16)))
 
@@ -44,17 +45,23 @@ def tiles(block: np.ndarray, n_rows: int | None = None) -> Iterator[tuple[slice,
 def centred_tiles(
     block: np.ndarray, centre: np.ndarray, dtype: np.dtype, totals: np.ndarray | None = None
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield tiles of ``block - centre`` in one reused buffer, adding column sums to ``totals``.
+    """Yield tiles of ``block - centre`` in one reused buffer, and add up ``totals`` at the end.
 
     Raises `NonFiniteError` at the first tile that holds NaN or infinity.
     """
-    buffer = np.empty((tile_rows(block), block.shape[1]), dtype)
-    totals = np.zeros(block.shape[1]) if totals is None else totals
+    width = block.shape[1]
+    buffer = np.empty((tile_rows(block), width), dtype)
+    # Short rows are taken several at once, as one line long enough to vectorise.
+    repeats = min(len(buffer), -(-_LINE // width))
+    line_centre, line_totals = np.empty((repeats, width)), np.zeros((repeats, width))
+    line_centre[:] = centre
     for rows, tile in tiles(block):
         centred = buffer[: len(tile)]
-        _centre(tile, centre, centred, totals)
-        require_finite(totals)
+        if not _centre(tile.ravel(), line_centre.ravel(), centred.ravel(), line_totals.ravel()):
+            raise NonFiniteError
         yield rows, centred
+    if totals is not None:
+        totals += line_totals.sum(axis=0)
 
 
 def require_finite(sums: np.ndarray | float) -> None:
@@ -67,21 +74,24 @@ def check_block(block: np.ndarray) -> None:
     """Raise `NonFiniteError` if the block holds NaN or infinity."""
     if block.dtype.kind == "f":
         for _, tile in tiles(block):
-            require_finite(_zero_if_finite(tile.reshape(-1)))
+            if not _all_finite(tile.ravel()):
+                raise NonFiniteError
 
 
 @strict_kernel
-def _centre(tile: np.ndarray, centre: np.ndarray, out: np.ndarray, totals: np.ndarray) -> None:
-    for i in range(tile.shape[0]):
-        for j in range(tile.shape[1]):
-            value = tile[i, j] - centre[j]
-            out[i, j] = value
+def _centre(values: np.ndarray, centre: np.ndarray, out: np.ndarray, totals: np.ndarray) -> bool:
+    for start in range(0, values.size, centre.size):
+        line, out_line = values[start : start + centre.size], out[start : start + centre.size]
+        for j in range(line.size):
+            value = line[j] - centre[j]
+            out_line[j] = value
             totals[j] += value
+    return _all_finite(totals)
 
 
 @kernel
-def _zero_if_finite(values: np.ndarray) -> float:
-    n_bad = 0
+def _all_finite(values: np.ndarray) -> bool:
+    n_finite = 0
     for i in range(values.size):
-        n_bad += not abs(values[i]) < np.inf
-    return np.nan if n_bad else 0.0
+        n_finite += abs(values[i]) < np.inf
+    return n_finite == values.size

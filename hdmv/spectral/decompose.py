@@ -1,7 +1,8 @@
 """The spectrum of a covariance matrix, in any units.
 
 ``eigh`` loses the small columns when units differ. So the rank comes from the correlation matrix
-``U C U'``, and the eigenvalues from the SVD ``sqrt(C) U' D = P s V'``, with ``D`` the column scales.
+``U C U'``, and the eigenvalues from the SVD ``sqrt(C) U' D = P s V'``, where ``D`` holds the
+column scales.
 """
 
 from __future__ import annotations
@@ -65,11 +66,14 @@ def varying_columns(variance: np.ndarray, rounding_variance: np.ndarray) -> np.n
     return varying
 
 
-def decompose(covariance: np.ndarray, floor: np.ndarray, varying: np.ndarray) -> Decomposition:
+def decompose(
+    covariance: np.ndarray, floor: np.ndarray, varying: np.ndarray, n_rows: int
+) -> Decomposition:
     """Decompose a covariance matrix, counting as zero what is within the `noise_floor`."""
     if not varying.all():
         covariance, floor = covariance[np.ix_(varying, varying)], floor[varying]
-    eigenvalues, axes, whitener, loadings = _direct(covariance, floor) or _scaled(covariance, floor)
+    direct = _direct(covariance, floor) if n_rows > len(covariance) else None
+    eigenvalues, axes, whitener, loadings = direct or _scaled(covariance, floor)
     # As in scikit-learn, the largest entry of each axis is positive.
     signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(eigenvalues))])
 
