@@ -180,7 +180,7 @@ def test_overwrite_replaces_the_output_and_the_model(run, data):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("whiten in.zarr old.zarr", "--overwrite"),
+        ("whiten in.zarr old.zarr", r"with --overwrite\."),
         ("whiten in.zarr new.zarr --save-model model", "--overwrite"),
         ("fit in.zarr model", "--overwrite"),
         ("whiten in.zarr in.zarr --overwrite", "in.zarr"),
@@ -220,12 +220,25 @@ def test_mistakes_are_refused_before_any_pass(run, data, line, cause):
     assert files() == before
 
 
+def test_model_must_be_a_whitening(run, data):
+    hdmv.save(hdmv.moments(data), "moments")
+    assert_refused(run("whiten in.zarr out.zarr --model moments"), "not a whitening")
+
+
 def test_nan_is_located_and_nothing_is_written(run, data):
     data[431, 4] = np.nan
     store("gap.zarr", data)
     before = files()
     assert_refused(run("whiten gap.zarr out.zarr --save-model model --quiet"), "431.*4")
     assert files() == before
+
+
+def test_omitted_rows_are_counted_and_stay_in_place(run, data):
+    data[431, 4] = np.nan
+    store("gap.zarr", data)
+    assert "1 row with missing values" in run("whiten gap.zarr out.zarr --nan-policy omit").out
+    assert np.isnan(read("out.zarr")[431]).all()
+    assert_white(np.delete(read("out.zarr"), 431, axis=0), 6)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ _KEYWORD = re.compile(
     r"(?<![\w/.-])(overwrite|standardize|memory|route|nan_policy|compressor|method|form)="
     r"""(?:True\b|(["'])([\w. -]+)\2)"""
 )
+# Left by a message that gave both spellings.
+_REPEATED_FLAG = re.compile(r"(--[\w -]+) \(\1\)")
 
 
 @contextmanager
@@ -59,4 +61,5 @@ def _as_options(message: str) -> str:
         flag = "--" + keyword[1].replace("_", "-")
         return f"{flag} {keyword[3]}" if keyword[3] else flag
 
-    return _KEYWORD.sub(spell, " ".join(message.splitlines()))
+    spelled = _KEYWORD.sub(spell, " ".join(message.splitlines()))
+    return _REPEATED_FLAG.sub(r"\1", spelled)

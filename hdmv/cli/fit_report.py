@@ -41,12 +41,13 @@ def _add_method(report: Report, model: Any, fit: dict[str, Any]) -> None:
         if prefix + key in settings
     }
     details = [f"{key} = {value}" for key, value in polynomial.items()]
-    if settings["standardize"]:
+    standardize = settings["standardize"] or name.endswith("-cor")
+    if standardize:
         details.append("standardised")
     if "n_iter" in fit:
         details.append(counted(fit["n_iter"], "step"))
     text = ", ".join([name, *details])
-    report.add("Method", text, method=name, standardize=settings["standardize"], **polynomial)
+    report.add("Method", text, method=name, standardize=standardize, **polynomial)
 
 
 def _describe_rank(fit: dict[str, Any]) -> str:
@@ -67,7 +68,8 @@ def _before_and_after(fit: dict[str, Any], score: str) -> str:
 
 
 def _figure(value: float | None) -> str:
-    return "unknown" if value is None else f"{value:.4g}"
+    # Both scores are unit-free near white, where anything smaller is rounding.
+    return "unknown" if value is None else f"{round(value, 12):.4g}"
 
 
 def _verdict(fit: dict[str, Any]) -> str:

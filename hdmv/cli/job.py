@@ -36,10 +36,14 @@ class Job:
         help="How to find the spectrum; auto chooses from the shape and the memory.",
     )
     nan_policy: str | None = option(
-        "--nan-policy", metavar="POLICY", help="What to do on NaN or infinity.  [default: raise]"
+        "--nan-policy",
+        type=click.Choice(["raise", "omit"]),
+        help="Stop at a NaN or infinity, or skip such rows and write NaN.  [default: raise]",
     )
     memory: str | None = option(
-        "--memory", metavar="SIZE", help="Memory budget for the data, such as 500MB or 2GB."
+        "--memory",
+        metavar="SIZE",
+        help="Budget, such as 500MB.  [default: half the machine's]",
     )
     seed: int = option(
         "--seed",
@@ -91,16 +95,24 @@ class Job:
             estimator, route=self.route, random_state=self.seed, **self._run_keywords()
         )
 
-    def load_model(self, path: str) -> Any:
-        """Load a fitted model, and set the options that still matter after the fit."""
+    def load_model(self, path: str, kind: type, noun: str) -> Any:
+        """Load a model of class `kind` (a `noun`), and set the options that still matter after the fit."""
         from hdmv.estimators.persistence import load
 
-        return _set_known(load(path), **self._run_keywords())
+        model = load(path)
+        if not isinstance(model, kind):
+            raise ValueError(f"The model {path} is a {type(model).__name__}, not a {noun}.")
+        return _set_known(model, **self._run_keywords())
 
     def save_model(self, model: Any, path: str) -> None:
         from hdmv.estimators.persistence import save
 
         save(model, path, overwrite=self.overwrite)
+
+    def say(self, message: str) -> None:
+        """Tell the user what is going on, beside the progress."""
+        if not self.quiet:
+            click.echo(message, err=True)
 
     def show(self, report: Report) -> None:
         if self.as_json:

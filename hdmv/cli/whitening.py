@@ -70,12 +70,15 @@ class WhiteningOptions:
         return job.configure(model.set_params(standardize=self.standardize))
 
 
-def refuse_fitting_options() -> None:
-    """Refuse what a saved model would ignore."""
+def load_whitening(job: Job, path: str) -> Any:
+    """Load a saved whitening, and refuse the options that it would ignore."""
     flags = [each.metadata["flag"] for each in fields(WhiteningOptions)]
     refuse_options(
         *flags, "--route", "--save-model", reason="with --model, which is already fitted"
     )
+    from hdmv.estimators.whitening import BaseWhitening
+
+    return job.load_model(path, BaseWhitening, "whitening")
 
 
 def whiten_source(

@@ -23,7 +23,6 @@ N_COLUMNS = 128
 ROW_BYTES = 4 * N_COLUMNS
 MAX_CHUNK_ROWS = 16_384
 CONDITION = 1e8
-MEAN = 100
 
 
 @click.command()
@@ -41,23 +40,29 @@ def demo(job: Job, keep: str | None, whitening: WhiteningOptions) -> Report:
     The store is ill-conditioned float32, four times the size of --memory (250MB unless given).
     The output is then read back, to measure how white it is.
     """
+    from threadpoolctl import threadpool_limits
+
+    from hdmv.engine import plan
     from hdmv.engine.arrays import write
-    from hdmv.engine.planning import memory_budget
 
     job = replace(job, memory=job.memory or DEFAULT_MEMORY)
     model = whitening.build(job)
-    budget = memory_budget(job.memory)
+    budget = plan.Job.of(job.memory).memory
     n_rows = math.ceil(STORE_TO_BUDGET * budget / ROW_BYTES)
     with nullcontext(keep) if keep else TemporaryDirectory(prefix="hdmv-demo-") as folder:
         raw, white = (str(Path(folder, name)) for name in ("raw.zarr", "white.zarr"))
         job.check_targets([raw, white])
         _check_disk(Path(folder), 2 * n_rows * ROW_BYTES)
-        write(_ill_conditioned(n_rows, job.seed), raw, overwrite=job.overwrite)
+        job.say(f"Generating {format_bytes(n_rows * ROW_BYTES)} of ill-conditioned data")
+        with threadpool_limits(1):  # Dask supplies the threads
+            write(_ill_conditioned(n_rows, job.seed), raw, overwrite=job.overwrite, memory=budget)
         source = job.open(raw, targets=[white])
         report = Report()
         report.add_array("input", raw, source)
         report.add("Memory budget", format_bytes(budget), memory=budget)
+        job.say(f"Whitening on a budget of {format_bytes(budget)}")
         whiten_source(job, report, source, white, model)
+        job.say("Reading the output back")
         _add_measurement(report, white, job.memory)
     return report
 
@@ -73,7 +78,7 @@ def _check_disk(folder: Path, needed: int) -> None:
 
 
 def _ill_conditioned(n_rows: int, seed: int) -> Any:
-    """Lazy Gaussian rows far from the origin, whose variances span CONDITION on rotated axes."""
+    """Lazy rows far from the origin, whose variances span CONDITION on rotated axes."""
     import dask.array as da
     import numpy as np
 
@@ -82,10 +87,10 @@ def _ill_conditioned(n_rows: int, seed: int) -> Any:
     mixing = (spreads[:, None] * rotation).astype(np.float32)
     # Small chunks, so that several of them fit any budget.
     chunk_rows = min(MAX_CHUNK_ROWS, math.ceil(n_rows / (32 * STORE_TO_BUDGET)))
-    noise = da.random.default_rng(seed).standard_normal(
+    noise = da.random.default_rng(seed).random(
         (n_rows, N_COLUMNS), chunks=(chunk_rows, -1), dtype=np.float32
     )
-    return noise.map_blocks(np.matmul, mixing, dtype=np.float32) + MEAN
+    return noise.map_blocks(np.matmul, mixing, dtype=np.float32)
 
 
 def _add_measurement(report: Report, path: str, memory: str | None) -> None:
@@ -96,5 +101,6 @@ def _add_measurement(report: Report, path: str, memory: str | None) -> None:
 
     eigenvalues = np.linalg.eigvalsh(moments(path, memory=memory).covariance())
     low, high = float(eigenvalues[0]), float(eigenvalues[-1])
-    text = f"the output's covariance has eigenvalues from {low:.6g} to {high:.6g}"
+    error = max(1 - low, high - 1)
+    text = f"every eigenvalue of the output's covariance is within {error:.2g} of 1"
     report.add("Read back", text, output_eigenvalue_range=[low, high])

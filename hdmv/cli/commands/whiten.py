@@ -7,7 +7,7 @@ import click
 from hdmv.cli.job import Job, compressor_option, job_command
 from hdmv.cli.options import option_group
 from hdmv.cli.report import Report
-from hdmv.cli.whitening import WhiteningOptions, refuse_fitting_options, whiten_source
+from hdmv.cli.whitening import WhiteningOptions, load_whitening, whiten_source
 
 
 @click.command()
@@ -32,9 +32,7 @@ def whiten(
     IN is a Zarr array or a .npy file of any size. By default the output is white: its columns are
     uncorrelated, with mean 0 and variance 1, as far as the rank of the data allows.
     """
-    if saved is not None:
-        refuse_fitting_options()
-    model = whitening.build(job) if saved is None else job.load_model(saved)
+    model = whitening.build(job) if saved is None else load_whitening(job, saved)
     source = job.open(path, targets=[target, save_model], model=saved)
     report = Report()
     report.add_array("input", path, source)
