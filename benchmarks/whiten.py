@@ -110,7 +110,7 @@ def compare(contest: Contest, tools: list[str], repeats: int, patience: float) -
     """Print one dataset's table. True unless a tool failed or hdmv's output is not white."""
     print(f"### {contest.dataset}\n", flush=True)
     runs: dict[str, Run] = {}
-    rows, notes, sound = [], [], True
+    rows, sound = [], True
     for name in tools:
         label = TOOLS[name].label
         limit = patience * runs["hdmv"].seconds if "hdmv" in runs and name != "floor" else 0.0
@@ -128,12 +128,10 @@ def compare(contest: Contest, tools: list[str], repeats: int, patience: float) -
             if first:
                 rows.append(table_row("hdmv, first call (compiles)", first, runs[name]))
                 sound &= runs[name].value <= WHITE_TOLERANCE
+    harness.print_table(HEADER, rows)
     if {"hdmv", "floor"} <= runs.keys():
         distance = runs["hdmv"].seconds / runs["floor"].seconds
-        notes.append(f"hdmv takes {distance:.2f} times as long as the floor.\n")
-    harness.print_table(HEADER, rows)
-    for note in notes:
-        print(note, flush=True)
+        print(f"hdmv takes {distance:.2f} times as long as the floor.\n", flush=True)
     return sound
 
 

@@ -96,7 +96,7 @@ def floor(source: str, target: str) -> None:
         product = np.empty(data.chunks, np.float32)
         for writing in (False, True):
             for index in range(worker, data.nchunks, CORES):
-                Zstd().decode(Path(source, "c", str(index), "0").read_bytes(), out=decoded)
+                Zstd().decode(np.memmap(f"{source}/c/{index}/0", mode="r"), out=decoded)
                 if floats is not decoded:
                     floats[:] = decoded
                 block = floats[: data.shape[0] - index * height]
