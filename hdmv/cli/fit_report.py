@@ -68,7 +68,7 @@ def _before_and_after(fit: dict[str, Any], score: str) -> str:
 
 
 def _figure(value: float | None) -> str:
-    # Both scores are unit-free near white, where anything smaller is rounding.
+    # A score such as 3e-32 is rounding, and reads better as 0.
     return "unknown" if value is None else f"{round(value, 12):.4g}"
 
 

@@ -96,7 +96,7 @@ class Job:
         )
 
     def load_model(self, path: str, kind: type, noun: str) -> Any:
-        """Load a model of class `kind` (a `noun`), and set the options that still matter after the fit."""
+        """Load a model of class `kind` (a `noun`), and set the options that outlast the fit."""
         from hdmv.estimators.persistence import load
 
         model = load(path)
