@@ -3,6 +3,8 @@
 import dask.array as da
 import numpy as np
 
+import hdmv
+
 
 def covariance(X):
     return np.atleast_2d(np.cov(np.asarray(X, dtype=np.float64), rowvar=False))
@@ -63,3 +65,17 @@ def unreadable(shape, dtype=np.float64):
         raise AssertionError("the data were read")
 
     return da.zeros(shape, dtype=dtype).map_blocks(fail, meta=np.empty((0,) * len(shape), dtype))
+
+
+def whitened(X, rank=None, model=None):
+    """Fit, check the rank and that the output is white, and return the model and its output."""
+    rank = X.shape[1] if rank is None else rank
+    model = (model or hdmv.IterativeWhitening()).fit(X)
+    Z = np.asarray(model.transform(X))
+    assert model.rank_ == rank
+    assert_white(Z, rank)
+    return model, Z
+
+
+def in_blocks(X):
+    return da.from_array(X, chunks=(max(len(X) // 7, 1), -1))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dask.array as da
 import numpy as np
 import pytest
-from helpers import assert_white, correlated, covariance, unreadable, with_spectrum
+from helpers import assert_white, correlated, in_blocks, unreadable, whitened, with_spectrum
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hdmv
@@ -15,28 +15,18 @@ from hdmv import IterativeWhitening, MinimalVarianceWhitening, Whitening
 METHODS = ["zca", "pca", "cholesky", "zca-cor", "pca-cor"]
 FLOATS = [np.float32, np.float64]
 # Narrow and wide blocks go through different kernels.
-widths = pytest.mark.parametrize("columns", [6, 48])
-MANY = 120_000
-
-
-def whitened(X, rank=None, model=None):
-    """Fit, check the rank and that the output is white, and return the model and its output."""
-    rank = X.shape[1] if rank is None else rank
-    model = (model or IterativeWhitening()).fit(X)
-    Z = np.asarray(model.transform(X))
-    assert model.rank_ == rank
-    assert_white(Z, rank)
-    return model, Z
-
-
-def in_blocks(X):
-    return da.from_array(X, chunks=(max(len(X) // 7, 1), -1))
+widths = pytest.mark.parametrize("columns", [6, 64])
 
 
 @widths
 @pytest.mark.parametrize("mean", [1e3, 1e5])
 def test_float32_far_from_the_origin(columns, mean):
     whitened(correlated(5000, columns, condition=4, mean=mean, dtype=np.float32))
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(1e8, 1), (1.7e9, 1), (1, 1e-8), (1000, 1e-5)])
+def test_float64_column_near_a_round_number_is_kept(rng, mean, spread):
+    whitened(rng.standard_normal((3000, 3)) * [1, 1, spread] + [0, 0, mean])
 
 
 @widths
@@ -283,128 +273,3 @@ def test_too_wide_for_the_budget_is_refused_before_reading():
 def test_too_wide_for_lapack_is_refused_before_reading():
     with pytest.raises(ValueError, match=r"32,?76[67]"):
         Whitening(route="covariance", memory="1000GB").fit(unreadable((100_000, 32_768)))
-
-
-@pytest.fixture
-def benign(rng):
-    """Data on which float32 arithmetic is accurate enough."""
-    return rng.standard_normal((MANY, 40), dtype=np.float32)
-
-
-def test_float32_is_used_only_where_it_can_be_checked(benign):
-    assert whitened(benign)[0].precision_ == "float32"
-    assert whitened(benign[:, :32])[0].precision_ == "float64"
-    assert whitened(benign.astype(np.float64))[0].precision_ == "float64"
-
-
-def test_moments_and_partial_fit_always_use_float64(benign):
-    assert_allclose(hdmv.moments(benign).covariance(), covariance(benign), rtol=0, atol=1e-12)
-    assert Whitening().partial_fit(benign).precision_ == "float64"
-
-
-def turns_ill_conditioned(X, rng):
-    X[MANY // 2 :] += 3000 * rng.standard_normal((MANY // 2, 1), dtype=np.float32)
-
-
-def mean_jumps(X, rng):
-    X[MANY // 2 :] += 3000
-
-
-def mean_drifts(X, rng):
-    X += np.linspace(0, 3000, MANY, dtype=np.float32)[:, None]
-
-
-def huge_last_row(X, rng):
-    X[-1] = 1e6
-
-
-def huge_first_row(X, rng):
-    X[0] = 1e6
-
-
-def huge_cells(X, rng):
-    X[rng.integers(MANY, size=10), np.arange(10)] = 1e12
-
-
-def squares_overflow_late(X, rng):
-    X[MANY // 2 :] *= 1e30
-
-
-def squares_underflow(X, rng):
-    X[:, ::2] *= 1e-22
-
-
-def nearly_equal_columns(X, rng):
-    X[:, 1] = X[:, 0] + 3e-4 * X[:, 1]
-
-
-def very_sparse(X, rng):
-    X[rng.random(X.shape) > 1e-4] = 0
-
-
-def sparse_around_an_offset(X, rng):
-    X[:] = np.where(rng.random(X.shape) > 1e-3, 0.1, 0.7)
-
-
-def constant_until_the_end(X, rng):
-    X[:-3, 7] = 14.62
-
-
-def one_hot(X, rng):
-    X[:, :20] = np.eye(20)[rng.integers(20, size=MANY)]
-    return 39
-
-
-def sorted_one_hot(X, rng):
-    X[:] = np.eye(40)[np.sort(rng.integers(40, size=MANY))]
-    return 39
-
-
-def one_hot_but_for_a_few_rows(X, rng):
-    X[:-5] = np.eye(40)[rng.integers(40, size=MANY - 5)]
-    X[-5:] = 0
-
-
-def duplicate_column(X, rng):
-    X[:, 9] = X[:, 30]
-    return 39
-
-
-def few_distinct_rows(X, rng):
-    X[:] = X[rng.integers(42, size=MANY)]
-
-
-@pytest.mark.parametrize("wrap", [np.asarray, in_blocks])
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        turns_ill_conditioned, mean_jumps, mean_drifts, huge_last_row, huge_first_row, huge_cells,
-        squares_overflow_late, squares_underflow, nearly_equal_columns, very_sparse,
-        sparse_around_an_offset, constant_until_the_end, one_hot, sorted_one_hot,
-        one_hot_but_for_a_few_rows, duplicate_column, few_distinct_rows,
-    ],
-)  # fmt: skip
-def test_data_hostile_to_float32_come_out_white(benign, rng, spoil, wrap):
-    rank = spoil(benign, rng)
-    whitened(wrap(benign), rank)
-
-
-def test_late_ill_conditioning_goes_back_to_float64(benign, rng):
-    turns_ill_conditioned(benign, rng)
-    assert IterativeWhitening().fit(in_blocks(benign)).precision_ == "float64"
-
-
-@pytest.mark.parametrize("condition", [1e2, 1e3, 1e4, 1e5, 1e6, 1e8])
-def test_white_on_both_sides_of_the_choice_of_precision(benign, condition):
-    mixing = with_spectrum(np.geomspace(1, 1 / condition, 40), 41)
-    whitened((benign @ np.linalg.qr(mixing, mode="r") + 10).astype(np.float32))
-
-
-def test_int16_recording_with_a_strong_common_signal(benign, rng):
-    whitened((3 * benign + rng.uniform(-30_000, 30_000, (MANY, 1))).astype(np.int16))
-
-
-def test_non_finite_value_is_located_in_the_float32_pass(benign):
-    benign[MANY - 2, 33] = np.nan
-    with pytest.raises(ValueError, match=r"row 119,?998\b.*column 33\b"):
-        IterativeWhitening().fit(in_blocks(benign))

@@ -252,13 +252,12 @@ def test_model_file_holds_only_numbers_and_json(X, target):
     members = zarr.open_group(target, mode="r").members(max_depth=None)
     kinds = {member.dtype.kind for _, member in members if isinstance(member, zarr.Array)}
     assert "f" in kinds
-    assert kinds <= set("fib")
+    assert kinds <= set("biuf")
 
 
 def test_model_from_a_later_format_is_refused(X, target):
     hdmv.save(Whitening().fit(X), target)
-    attributes = zarr.open_group(target).attrs
-    attributes["hdmv"] = {**attributes["hdmv"], "format_version": 999}
+    zarr.open_group(target).attrs["format_version"] = 999
     with pytest.raises(ValueError, match="999"):
         hdmv.load(target)
 

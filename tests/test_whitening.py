@@ -147,7 +147,8 @@ def test_iteration_repeats_its_step_on_the_data(X):
     [
         (Whitening("zca"), (2.9829, 3.0742)),
         (Whitening("zca-cor"), (2.8495, 3.1914)),
-        (Whitening("cholesky"), (1.9369, 2.5331)),
+        # The thesis prints 1.9369, where the definition gives 1.936847.
+        (Whitening("cholesky"), (1.93685, 2.5331)),
         (MinimalVarianceWhitening(k=4), (2.9829, 3.0742)),
         (MinimalVarianceWhitening(k=4, standardize=True), (2.8495, 3.1914)),
     ],
