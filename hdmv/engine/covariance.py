@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +54,7 @@ def moments(X: Any, *, memory: int | str | None = None, nan_policy: str = "raise
 
 def moments_pass(source: Source, job: Job) -> Moments:
     """Compute a source's moments in float64."""
-    return reduce_rows(source, _Exact(), job, footprint=_footprint(source), label="Moments")
+    return reduce_rows(source, _Exact(), job, footprint=_footprint(source), label="Fitting")
 
 
 def obstacle(shape: tuple[int, ...], job: Job) -> str | None:
@@ -69,7 +70,8 @@ def obstacle(shape: tuple[int, ...], job: Job) -> str | None:
     if needed > job.memory:
         return (
             f"The covariance route needs {matrices}, and the memory budget is "
-            f"{size_text(job.memory)}. Raise memory, or use fewer columns."
+            f"{size_text(job.memory)}. Set memory='{math.ceil(needed / 1e8) / 10:g}GB', "
+            "or use fewer columns."
         )
     return None
 
@@ -120,7 +122,7 @@ def _fit_in_float32(source: Source, job: Job, request: Request) -> CovarianceSpe
         job,
         merge=_merge_audited,
         footprint=_footprint(source),
-        label="Moments",
+        label="Fitting",
     )
     if not (np.isfinite(error).all() and np.isfinite(found.scatter).all()):
         return None

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hdmv.buffers import block_buffer
 from hdmv.io.source import Source, unmasked
 from hdmv.kernels.tiles import TILE_BYTES, NonFiniteError, check_block
 
@@ -118,7 +119,7 @@ class MapStep(Step):
 
     def __call__(self, start: int, stop: int, *supplied: Any) -> np.ndarray:
         if self.result is None:
-            out = np.empty((stop - start, *self.row_shape), self.dtype)
+            out = block_buffer((stop - start, *self.row_shape), self.dtype)
         else:
             out = self.result[start:stop]
         for at, block, along in self._pieces(start, stop, supplied):

@@ -6,6 +6,8 @@ plain layouts a chunk is one file and at most one decompression, so a task does 
 
 from __future__ import annotations
 
+import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +17,12 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
+from hdmv.buffers import block_buffer
+
 # These frame their own output, so decoding needs none of their settings.
 _COMPRESSORS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
+# Codecs do not say how much of a buffer they filled. A whole chunk overwrites this at its end.
+_MARK = np.frombuffer(os.urandom(16), np.uint8)
 
 
 def local_path(array: zarr.Array) -> Path | None:
@@ -67,22 +73,34 @@ class ChunkFiles:
         """Give one whole chunk, with its padding if it is at an edge."""
         path = self._path(index)
         try:
-            stored = np.fromfile(path, np.uint8)
+            # Mapping spares a copy out of the page cache.
+            stored = np.asarray(np.memmap(path, mode="r")) if path.stat().st_size else b""
         except FileNotFoundError:
             if not self.folder.exists():
                 raise
             # Zarr stores no chunk that holds the fill value alone.
             return np.full(self.shape, self.fill_value, self.dtype)
         try:
-            raw = stored if self.compressor is None else self.compressor.decode(stored)
+            raw = stored if self.compressor is None else self._decompressed(stored)
             return np.frombuffer(raw, self.dtype).reshape(self.shape)
         except (RuntimeError, ValueError) as error:
             raise ValueError(f"The chunk {path} is corrupt: {error}") from error
 
+    def _decompressed(self, stored: Any) -> np.ndarray:
+        raw = block_buffer((math.prod(self.shape) * self.dtype.itemsize,), np.uint8)
+        if len(raw) < len(_MARK):
+            return self.compressor.decode(stored)
+        raw[-len(_MARK) :] = _MARK
+        self.compressor.decode(stored, out=raw)
+        if np.array_equal(raw[-len(_MARK) :], _MARK):
+            raise ValueError("it is too short")
+        return raw
+
     def write(self, index: tuple[int, ...], values: np.ndarray) -> None:
         """Write one chunk of an uncompressed array, padding it if it is at an edge."""
         if values.shape != self.shape:
-            padded = np.full(self.shape, self.fill_value, self.dtype)
+            padded = block_buffer(self.shape, self.dtype)
+            padded[...] = self.fill_value
             padded[tuple(map(slice, values.shape))] = values
             values = padded
         path = self._path(index)

@@ -8,6 +8,7 @@ import numpy as np
 import zarr
 from zarr.storage import ZipStore
 
+from hdmv.buffers import block_buffer
 from hdmv.io.chunk_files import ChunkFiles, local_path
 from hdmv.io.source import ALL, Source
 
@@ -36,13 +37,13 @@ class ZarrSource(Source):
             range(*part.indices(n)) for part, n in zip((rows, columns), self.shape, strict=True)
         ]
         pieces = list(product(*map(_overlaps, wanted, self.chunks)))
-        out = np.empty([len(span) for span in wanted], self.dtype)
+        if len(pieces) == 1:
+            index, in_chunk, _ = zip(*pieces[0], strict=True)
+            return self._files.read(index)[in_chunk]
+        out = block_buffer(tuple(map(len, wanted)), self.dtype)
         for piece in pieces:
             index, in_chunk, in_out = zip(*piece, strict=True)
-            values = self._files.read(index)[in_chunk]
-            if len(pieces) == 1:
-                return values
-            out[in_out] = values
+            out[in_out] = self._files.read(index)[in_chunk]
         return out
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hdmv.buffers import block_buffer
 from hdmv.dtypes import output_dtype
 from hdmv.kernels.jit import kernel, strict_kernel
 
@@ -50,7 +51,7 @@ def centred_tiles(
     Raises `NonFiniteError` at the first tile that holds NaN or infinity.
     """
     width = block.shape[1]
-    buffer = np.empty((tile_rows(block), width), dtype)
+    buffer = block_buffer((tile_rows(block), width), dtype)
     # Short rows are taken several at once, as one line long enough to vectorise.
     repeats = min(len(buffer), -(-_LINE // width))
     line_centre, line_totals = np.empty((repeats, width)), np.zeros((repeats, width))
