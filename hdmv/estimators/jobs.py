@@ -11,6 +11,7 @@ from hdmv.engine.arrays import read, write
 from hdmv.estimators.base import Estimator
 from hdmv.estimators.persistence import load
 from hdmv.estimators.whitening import IterativeWhitening
+from hdmv.io.dask_source import stored_inputs
 from hdmv.io.readers import open_source
 from hdmv.io.source import Source
 from hdmv.io.target import Location, check_target
@@ -62,7 +63,7 @@ def fit_and_apply(
     source = open_source(X)
     Layout(**layout)
     if out is not None:
-        check_target(out, [source], overwrite)
+        check_target(out, [source, *stored_inputs(model)], overwrite)
     if not model.__sklearn_is_fitted__():
         model.fit(source)
     if out is None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import pkgutil
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import hdmv
 from hdmv.estimators.base import Estimator
+from hdmv.io.dask_source import stored_inputs
 from hdmv.io.model_file import read_model, write_model
 from hdmv.io.target import Location, check_target, staged
 from hdmv.storable import STORABLE_TYPES, Storable
@@ -28,7 +31,7 @@ def save(model: Storable, path: Location, overwrite: bool = False) -> None:
         raise ValueError(f"Only hdmv's models can be saved, not a {type(model).__name__}.")
     if isinstance(model, Estimator):
         model._require_fitted()
-    check_target(path, overwrite=overwrite)
+    check_target(path, stored_inputs(model), overwrite)
     with staged(path, overwrite) as store:
         write_model(model, store)
 
@@ -49,9 +52,14 @@ def load(path: Location) -> Any:
 
 
 def _find_type(name: str) -> type[Storable]:
-    # Importing a public class also registers the types that it is made of.
+    # Types register as their modules load. The file never says which module that is.
     if name not in STORABLE_TYPES and name in hdmv.__all__:
         getattr(hdmv, name)
+    for module in pkgutil.walk_packages(hdmv.__path__, "hdmv."):
+        if name in STORABLE_TYPES:
+            break
+        if module.name.startswith(("hdmv.engine", "hdmv.estimators", "hdmv.multivariate")):
+            import_module(module.name)
     if name not in STORABLE_TYPES:
         raise ValueError(f"The model holds a {name!r}, which this hdmv does not know.")
     return STORABLE_TYPES[name]

@@ -32,7 +32,7 @@ class DaskSource(Source):
         return unmasked(self.array[(rows, columns)[: len(self.shape)]].compute())
 
     def locations(self) -> list[str]:
-        return sorted(set(_stored_inputs(self.array.dask)))
+        return stored_inputs(self.array.dask)
 
     def row_edges(self, n_rows: int) -> list[int]:
         """Give block edges about ``n_rows`` apart, joining small chunks and cutting large ones."""
@@ -49,13 +49,17 @@ class DaskSource(Source):
         return self.array.rechunk((tuple(np.diff(edges).tolist()), *self.shape[1:]))
 
 
-def _stored_inputs(graph: Any) -> Iterator[str]:
-    """Walk everything that a graph holds, closures too, for arrays that live in storage."""
+def stored_inputs(holder: Any) -> list[str]:
+    """List the stored arrays that a task graph or a model holds, in its closures too."""
+    return sorted(set(_walk(holder)))
+
+
+def _walk(holder: Any) -> Iterator[str]:
     import zarr
 
     from hdmv.io.zarr_source import store_location
 
-    pending, seen = [graph], set()
+    pending, seen = [holder], set()
     while pending:
         held = pending.pop()
         if isinstance(held, str | int | float | type | ModuleType) or id(held) in seen:

@@ -53,7 +53,10 @@ def open_array(data: Any) -> Source:
         data, "scipy.sparse", "spmatrix"
     ):
         return ArraySource(sys.modules["scipy.sparse"].csr_array(data))
-    return ArraySource(data if isinstance(data, np.ma.MaskedArray) else np.asarray(data))
+    source = ArraySource(data if isinstance(data, np.ma.MaskedArray) else np.asarray(data))
+    if is_instance(data, "pandas", "DataFrame") and all(isinstance(n, str) for n in data.columns):
+        source.columns = list(data.columns)
+    return source
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:

@@ -23,6 +23,8 @@ def check_target(
     target: Location, sources: Iterable[Source | Location] = (), overwrite: bool = False
 ) -> None:
     """Refuse a target that would harm a source or other files, or that cannot be written."""
+    if "://" in str(target):
+        raise ValueError("The target must be a local path, not a URL.")
     path = _resolved(target)
     for source in sources:
         for location in source.locations() if isinstance(source, Source) else [source]:

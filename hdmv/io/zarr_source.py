@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 import zarr
-from zarr.storage import ZipStore
+from zarr.storage import FsspecStore, ZipStore
 
 from hdmv.buffers import block_buffer
 from hdmv.io.chunk_files import ChunkFiles, local_path
@@ -17,6 +17,9 @@ def store_location(array: zarr.Array) -> str | None:
     """Give the place where a Zarr array is stored, if it has one."""
     if isinstance(array.store, ZipStore):
         return str(array.store.path.absolute())
+    if isinstance(array.store, FsspecStore):  # Dask opens even a local path this way.
+        path = f"{array.store.path}/{array.path}".rstrip("/")
+        return array.store.fs.unstrip_protocol(path).removeprefix("file://")
     folder = local_path(array)
     return None if folder is None else str(folder)
 

@@ -33,9 +33,9 @@ def _judge(value: float) -> int:
     if gap == 0:
         return WAS_FLOAT32
     # Text holds a float32 in at most nine digits, to within half a unit of the last.
-    unit = 10.0 ** math.floor(math.log10(abs(value)))
-    for _ in range(9):
-        if abs(value / unit - np.rint(value / unit)) < 1e-6:
+    leading = math.floor(math.log10(abs(value)))
+    for digit in range(9):
+        unit = 10.0 ** float(leading - digit)
+        if abs(value / unit - np.rint(value / unit)) < 1e-15 * abs(value / unit):
             return WAS_FLOAT32 if gap <= 0.500001 * unit else FINER
-        unit /= 10
     return FINER
