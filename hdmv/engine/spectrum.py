@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -25,6 +26,8 @@ class Request:
     basis: str = "zca"
     #: The number of terms if the rule is a true polynomial, which needs no exact spectrum.
     polynomial_terms: int | None = None
+    #: The rule itself, for routes that must try it while they fit.
+    rule: Callable[[Spectrum], Gains] | None = None
 
 
 class Operator(Protocol):
@@ -72,6 +75,14 @@ class Spectrum(Storable):
     def inverse(self, gains: Gains, basis: str = "zca") -> Operator:
         """Give the map that undoes `operator` for rows in the data's span."""
         raise NotImplementedError
+
+    def quadratic_form(self, gains: Gains) -> Operator:
+        """Give the map from a row to its squared distance, in float64, for a distance's gains."""
+        raise NotImplementedError
+
+    def embedding(self, gains: Gains) -> Operator:
+        """Give a map under which Euclidean distance is the distance with these gains."""
+        return self.operator(Gains(np.sqrt(gains.values), float(np.sqrt(gains.outside))))
 
     def reused(self, request: Request) -> Spectrum:
         """Give the spectrum that another request needs, without reading the data."""

@@ -126,6 +126,7 @@ class SpectralEstimator(Estimator):
 
     standardize: bool
     ddof: int
+    covariance: Any
     route: str
     random_state: Any
     n_omitted_: int
@@ -136,14 +137,16 @@ class SpectralEstimator(Estimator):
         self,
         standardize: bool,
         ddof: int,
+        covariance: Any,
         route: str,
         memory: int | str | None,
         nan_policy: str,
         random_state: Any,
     ) -> None:
         """Keep the keywords that all rules take."""
-        self.standardize, self.ddof, self.route = standardize, ddof, route
-        self.memory, self.nan_policy, self.random_state = memory, nan_policy, random_state
+        self.standardize, self.ddof, self.covariance = standardize, ddof, covariance
+        self.route, self.memory = route, memory
+        self.nan_policy, self.random_state = nan_policy, random_state
 
     def _rule(self, spectrum: Spectrum) -> Gains:
         raise NotImplementedError
@@ -153,7 +156,9 @@ class SpectralEstimator(Estimator):
         check_choice("standardize", self.standardize, (False, True))
 
     def _request(self) -> Request:
-        return Request(bool(self.standardize), self.ddof, self.route, self.random_state)
+        return Request(
+            bool(self.standardize), self.ddof, self.route, self.random_state, rule=self._rule
+        )
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to data, or to what an earlier pass has kept of them.

@@ -175,13 +175,14 @@ class Whitening(BaseWhitening):
         *,
         standardize: bool = False,
         ddof: int = 1,
+        covariance: Any = None,
         route: str = "auto",
         memory: int | str | None = None,
         nan_policy: str = "raise",
         random_state: Any = None,
     ) -> None:
         self.method = method
-        self._share(standardize, ddof, route, memory, nan_policy, random_state)
+        self._share(standardize, ddof, covariance, route, memory, nan_policy, random_state)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -214,7 +215,7 @@ class MinimalVarianceWhitening(BaseWhitening):
         Whether to rescale the polynomial for rank-deficient data (thesis 5.2.3).
     weight_power : float, default 1.0
         The adjustment weighs each eigenvalue by this power of it.
-    standardize, ddof, route, memory, nan_policy, random_state
+    standardize, ddof, covariance, route, memory, nan_policy, random_state
         As in `Whitening`, which also lists the attributes.
     """
 
@@ -228,6 +229,7 @@ class MinimalVarianceWhitening(BaseWhitening):
         weight_power: float = 1.0,
         standardize: bool = False,
         ddof: int = 1,
+        covariance: Any = None,
         route: str = "auto",
         memory: int | str | None = None,
         nan_policy: str = "raise",
@@ -235,7 +237,7 @@ class MinimalVarianceWhitening(BaseWhitening):
     ) -> None:
         self.k, self.alpha, self.form = k, alpha, form
         self.adjust, self.weight_power = adjust, weight_power
-        self._share(standardize, ddof, route, memory, nan_policy, random_state)
+        self._share(standardize, ddof, covariance, route, memory, nan_policy, random_state)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -263,7 +265,7 @@ class IterativeWhitening(BaseWhitening):
         Stop when each eigenvalue of the output is this close to 1.
     max_iter : int, optional
         Stop after this many steps, white or not.
-    standardize, ddof, route, memory, nan_policy, random_state
+    standardize, ddof, covariance, route, memory, nan_policy, random_state
         As in `Whitening`, which also lists the attributes.
 
     Attributes
@@ -280,13 +282,14 @@ class IterativeWhitening(BaseWhitening):
         max_iter: int | None = None,
         standardize: bool = False,
         ddof: int = 1,
+        covariance: Any = None,
         route: str = "auto",
         memory: int | str | None = None,
         nan_policy: str = "raise",
         random_state: Any = None,
     ) -> None:
         self.step, self.tol, self.max_iter = step, tol, max_iter
-        self._share(standardize, ddof, route, memory, nan_policy, random_state)
+        self._share(standardize, ddof, covariance, route, memory, nan_policy, random_state)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Node:
+    """A Zarr array to be written, or a group if it has no values."""
+
+    values: Any = None
+    dimension_names: Sequence[str] | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)
 
 
 class Source:
@@ -74,6 +84,10 @@ class Source:
     def restore(self, result: Any, names: Sequence[str] | None = None) -> Any:
         """Give a result of one entry or row for each row the input's labels and layout."""
         return result
+
+    def to_store(self, result: Any) -> dict[str, Node]:
+        """Lay out a lazy result as Zarr nodes, by their paths. The root's path is empty."""
+        return {"": Node(result)}
 
 
 def unmasked(values: Any) -> Any:
