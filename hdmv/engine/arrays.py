@@ -21,21 +21,24 @@ from hdmv.io.writer import BlockWriter, Layout, Shape
 _COPIES_IN_A_WRITE = 4
 
 
-def read(source: Any, *, memory: int | str | None = None) -> Any:
+def read(source: Any, *, memory: int | str | None = None, **options: Any) -> Any:
     """Open stored data as a lazy array. No values are read.
 
     Parameters
     ----------
-    source : path or array
-        A path to a Zarr array or a ``.npy`` file, or any array that the estimators take.
+    source : path, URL or array
+        Anything that the estimators take: see ``docs/inputs.md``.
     memory : int or str, optional
         The budget that the blocks are sized for, such as ``"2GB"``.
+    **options
+        What to read and how, such as ``key``, ``columns``, ``feature_axis`` and
+        ``storage_options``.
 
     Returns
     -------
     dask.array.Array
     """
-    opened = open_array(source).streamed()
+    opened = open_array(source, **options).streamed()
     array = as_dask(opened, Job.of(memory))
     if not isinstance(opened, DaskSource):
         SOURCE_OF_ARRAY[array.name] = opened
