@@ -12,6 +12,7 @@ from collections import deque
 import numpy as np
 from numpy.typing import DTypeLike
 
+PAGE_BYTES = 4096
 _SMALLEST_BYTES, _LARGEST_BYTES = 2**20, 2**26
 # The oldest drop out, so blocks of a past size do not stay. A deque needs no lock.
 _IDLE: deque[np.ndarray] = deque(maxlen=6)
@@ -43,4 +44,6 @@ def _take(n_bytes: int) -> np.ndarray:
         if len(memory) == n_bytes:
             return memory
         _IDLE.appendleft(memory)
-    return np.empty(n_bytes, np.uint8)
+    # Starting on a page lets a block go straight to the disk.
+    memory = np.empty(n_bytes + PAGE_BYTES, np.uint8)
+    return memory[-memory.ctypes.data % PAGE_BYTES :][:n_bytes]
