@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hdmv.engine.linear import MatrixOperator
+from hdmv.engine.linear import MatrixOperator, QuadraticOperator
 from hdmv.engine.spectrum import Request, Spectrum, require_rows
 from hdmv.kernels.affine import AffineMap
 from hdmv.kernels.moments import Moments
+from hdmv.kernels.quadratic import QuadraticForm
 from hdmv.spectral.decompose import decompose, noise_floor, varying_columns
 from hdmv.spectral.gains import Gains
 
@@ -65,6 +66,16 @@ class CovarianceSpectrum(Spectrum):
         affine = AffineMap(self.mean, self.matrix(gains, basis))
         output_spread = (gains.values * np.sqrt(self.eigenvalues)).max()
         return MatrixOperator.of(affine, self.spreads, output_spread)
+
+    def quadratic_form(self, gains: Gains) -> QuadraticOperator:
+        roots = gains.roots()
+        sees_outside = gains.outside and self.rank < len(self.mean)
+        form = QuadraticForm.of(
+            self.mean,
+            self.matrix(roots, "zca") if sees_outside else self.matrix(Gains(roots.values), "pca"),
+        )
+        output_spread = (roots.values * np.sqrt(self.eigenvalues)).max()
+        return QuadraticOperator.of(form, self.spreads, output_spread)
 
     def inverse(self, gains: Gains, basis: str = "zca") -> MatrixOperator:
         output_spreads = (gains.values * np.sqrt(self.eigenvalues))[:, None]

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from hdmv.dtypes import FLOAT32, output_dtype, relative_rounding
+from hdmv.dtypes import FLOAT32, FLOAT64, output_dtype, relative_rounding
 from hdmv.engine.blocks import map_rows
 from hdmv.engine.plan import Footprint, Job
 from hdmv.io.source import Source
 from hdmv.kernels.affine import AffineMap
+from hdmv.kernels.quadratic import QuadraticForm
 
 # A tenth of the error that float32 output is allowed.
 _FLOAT32_TOLERANCE = 1e-4
 # Within this range of column scales, no float32 product overflows or loses digits.
 _FLOAT32_RANGE = 1e25
+_FLOAT32_OUTPUT_RANGE = 1e6
 
 
 def float32_suffices(matrix: np.ndarray, spreads: np.ndarray, output_spread: float) -> bool:
@@ -52,3 +54,29 @@ class MatrixOperator:
         return map_rows(
             source, function, job, function.matrix.shape[1:], dtype, footprint=footprint
         )
+
+
+@dataclass(frozen=True, eq=False)
+class QuadraticOperator:
+    """The squared length of an affine map of rows, in float64."""
+
+    exact: QuadraticForm
+    #: Multiplies in float32, for the types that float32 holds.
+    fast: QuadraticForm | None = None
+
+    @classmethod
+    def of(
+        cls, exact: QuadraticForm, spreads: np.ndarray, output_spread: float
+    ) -> QuadraticOperator:
+        """Make the operator for data whose columns have the given standard deviations."""
+        in_range = 1 / _FLOAT32_OUTPUT_RANGE < output_spread < _FLOAT32_OUTPUT_RANGE
+        # The gain on a constant column counts in no spread, and must fit all the same.
+        in_range = in_range and np.abs(exact.factor).max() < _FLOAT32_RANGE
+        if in_range and float32_suffices(exact.factor, spreads, output_spread):
+            return cls(exact, exact.in_float32())
+        return cls(exact)
+
+    def __call__(self, source: Source, job: Job) -> Any:
+        function = self.fast if self.fast and output_dtype(source.dtype) == FLOAT32 else self.exact
+        footprint = Footprint(shared=2 * function.factor.nbytes)
+        return map_rows(source, function, job, (), FLOAT64, footprint=footprint)

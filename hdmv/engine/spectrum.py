@@ -26,6 +26,8 @@ class Request:
     basis: str = "zca"
     #: The number of terms if the rule is a true polynomial, which needs no exact spectrum.
     polynomial_terms: int | None = None
+    #: Whether the rule aims at the inverse square root, which a route may give to exact pairs.
+    whitens: bool = False
     #: The rule itself, for routes that must try it while they fit.
     rule: Callable[[Spectrum], Gains] | None = None
 
@@ -68,6 +70,11 @@ class Spectrum(Storable):
     rank: int | None
     precision: str
 
+    def gains(self, request: Request) -> Gains:
+        """Apply a request's rule to this spectrum."""
+        assert request.rule is not None
+        return request.rule(self)
+
     def operator(self, gains: Gains, basis: str = "zca") -> Operator:
         """Give the map that centres rows and multiplies each eigen-direction by its gain."""
         raise NotImplementedError
@@ -82,7 +89,7 @@ class Spectrum(Storable):
 
     def embedding(self, gains: Gains) -> Operator:
         """Give a map under which Euclidean distance is the distance with these gains."""
-        return self.operator(Gains(np.sqrt(gains.values), float(np.sqrt(gains.outside))))
+        return self.operator(gains.roots())
 
     def reused(self, request: Request) -> Spectrum:
         """Give the spectrum that another request needs, without reading the data."""

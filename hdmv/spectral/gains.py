@@ -73,3 +73,7 @@ class Gains(Storable):
     values: np.ndarray
     outside: float = 0.0
     recurrence: Recurrence | None = None
+
+    def roots(self) -> "Gains":
+        """Return the square roots, which turn a distance's gains into those of its embedding."""
+        return Gains(np.sqrt(self.values), float(np.sqrt(self.outside)))

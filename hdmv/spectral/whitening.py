@@ -105,19 +105,19 @@ def check_minimal_variance(k: int, alpha: float, form: str, weight_power: float 
     if not isinstance(form, str) or form not in _FORMS:
         raise ValueError(f"form must be 'A', 'B', 'C' or 'D', not {form!r}.")
     least = 1 + _FORMS[form][1]
-    if not _is_whole(k) or k < least:
+    if not is_whole(k) or k < least:
         raise ValueError(f"k must be an integer of at least {least} for form {form}, not {k!r}.")
-    if not _is_finite(alpha) or alpha <= 0:
+    if not is_finite(alpha) or alpha <= 0:
         raise ValueError(f"alpha must be a finite number above 0, not {alpha!r}.")
-    if not _is_finite(weight_power) or weight_power < 0:
+    if not is_finite(weight_power) or weight_power < 0:
         raise ValueError(f"weight_power must be a finite number from 0 up, not {weight_power!r}.")
 
 
-def _is_whole(value: object) -> bool:
+def is_whole(value: object) -> bool:
     return isinstance(value, (int, Integral)) and not isinstance(value, bool)
 
 
-def _is_finite(value: object) -> bool:
+def is_finite(value: object) -> bool:
     return isinstance(value, (float, Real)) and math.isfinite(value)
 
 
@@ -212,9 +212,9 @@ def iterate_whitening(
 
 def check_iteration(tol: float, max_iter: int | None) -> None:
     """Raise a ValueError for parameters that `iterate_whitening` cannot use."""
-    if not _is_finite(tol) or tol < 0:
+    if not is_finite(tol) or tol < 0:
         raise ValueError(f"tol must be a finite number from 0 up, not {tol!r}.")
-    if max_iter is not None and (not _is_whole(max_iter) or max_iter < 1):
+    if max_iter is not None and (not is_whole(max_iter) or max_iter < 1):
         raise ValueError(f"max_iter must be None or an integer of at least 1, not {max_iter!r}.")
 
 
