@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
+
+_SERIAL_ORDER = 640
 
 
 @cache
@@ -43,10 +45,10 @@ def add_gram(tile: np.ndarray, total: np.ndarray) -> None:
 
 
 @cache
-def _libraries() -> ThreadpoolController:
+def _libraries() -> list[Any]:
     import scipy.linalg.cython_blas  # noqa: F401  (SciPy's BLAS must be loaded to be found)
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class _SharedLimit:
@@ -55,26 +57,36 @@ class _SharedLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._limit: Any = None
+        self._counts: list[int] = []
 
-    @contextmanager
-    def hold(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         with self._lock:
             if not self._holders:
-                self._limit = _libraries().limit(limits=1)
+                self._counts = [library.get_num_threads() for library in _libraries()]
             self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limit.restore_original_limits()
+            # Every holder sets it, because some builds keep a count for each thread.
+            for library in _libraries():
+                library.set_num_threads(1)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                for library, count in zip(_libraries(), self._counts, strict=True):
+                    library.set_num_threads(count)
 
 
 _SHARED_LIMIT = _SharedLimit()
 
 
-def one_blas_thread() -> Any:
+def one_blas_thread() -> AbstractContextManager[None]:
     """Keep BLAS serial in this context, while Dask supplies the threads."""
-    return _SHARED_LIMIT.hold()
+    return _SHARED_LIMIT
+
+
+def blas_threads_for(order: int) -> AbstractContextManager[None]:
+    """Keep BLAS serial for matrices of a small order.
+
+    Its threads gain little there, and afterwards they spin on the cores that the next pass needs.
+    """
+    return _SHARED_LIMIT if order <= _SERIAL_ORDER else nullcontext()
