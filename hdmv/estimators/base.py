@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -30,6 +30,14 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
     """Refuse a parameter that is not a whole number of at least ``least``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_range(name: str, value: Any, low: float, high: float, ends: bool = True) -> None:
+    """Refuse a parameter that is not a number from ``low`` to ``high``, or strictly between."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and (low <= value <= high if ends else low < value < high)):
+        limits = f"from {low:g} to {high:g}" if ends else f"above {low:g} and below {high:g}"
+        raise ValueError(f"{name} must be a number {limits}, not {value!r}.")
 
 
 def check_choice(name: str, value: Any, choices: Any) -> None:
@@ -154,6 +162,15 @@ class SpectralEstimator(Estimator):
     def _check_parameters(self) -> None:
         check_count("ddof", self.ddof, least=0)
         check_choice("standardize", self.standardize, (False, True))
+        if self.covariance is None:
+            return
+        if not hasattr(self.covariance, "_improved"):
+            raise ValueError(
+                "covariance must be an estimator from hdmv.covariance, such as "
+                f"hdmv.covariance.LedoitWolf(), not {self.covariance!r}."
+            )
+        self.covariance._check_parameters()
+        check_choice("route, with a covariance estimator,", self.route, ("auto", "covariance"))
 
     def _request(self) -> Request:
         return Request(
@@ -180,11 +197,26 @@ class SpectralEstimator(Estimator):
                 self._adopt(X)
             else:
                 source = self._open_training(X)
-                self.spectrum_ = find_spectrum(source, self._job(), self._request())
+                if self.covariance is None:
+                    self.spectrum_ = find_spectrum(source, self._job(), self._request())
+                else:
+                    self.moments_ = self._summarise(source, self._job())
                 self.n_omitted_ = source.shape[0] - self.spectrum_.n
             for name in ("gains_", *self._derived):
                 getattr(self, name)
         return self
+
+    def _use(self, spectrum: Spectrum) -> None:
+        """Swap in a spectrum with the same eigenvalues, and rebuild what depends on it."""
+        self.spectrum_ = spectrum
+        for name in self._derived:
+            vars(self).pop(name, None)
+            getattr(self, name)
+
+    def _summarise(self, source: Source, job: Job) -> Moments:
+        if self.covariance is None:
+            return moments_pass(source, job)
+        return self.covariance._summarise(source, job, self._request().standardize)
 
     def _adopt(self, kept: Moments | Spectrum | SpectralEstimator) -> None:
         self.n_omitted_ = 0
@@ -193,9 +225,12 @@ class SpectralEstimator(Estimator):
             self.n_omitted_ = kept.n_omitted_
             if "feature_names_in_" in vars(kept):
                 self.feature_names_in_ = kept.feature_names_in_
-            kept = kept.spectrum_
+            is_estimated = kept.covariance is not None or self.covariance is not None
+            kept = kept.moments_ if is_estimated else kept.spectrum_
         if isinstance(kept, Moments):
-            self.spectrum_ = CovarianceSpectrum(kept, self._request())
+            self.moments_ = kept
+        elif self.covariance is not None:
+            raise ValueError("A covariance estimator needs rows or moments, not a spectrum.")
         else:
             self.spectrum_ = kept.reused(self._request())
         self.n_features_in_ = len(kept.mean)
@@ -217,12 +252,14 @@ class SpectralEstimator(Estimator):
         """
         self._check_parameters()
         check_choice("route, for partial_fit,", self.route, ("auto", "covariance"))
+        if getattr(self.covariance, "_needs_rows", False) and self._request().standardize:
+            raise ValueError("LedoitWolf on standardised columns has no partial_fit. Use OAS.")
         job, is_first = self._job(), not self.__sklearn_is_fitted__()
         with self._fitting(keep=True):
             source = self._open_training(X) if is_first else self._open(X)
             choose_route(source, job, replace(self._request(), route="covariance"))
             earlier = Moments.empty(source.shape[1]) if is_first else self.moments_
-            added = moments_pass(source, job)
+            added = self._summarise(source, job)
             self.moments_ = earlier + added
             self.n_omitted_ = (0 if is_first else self.n_omitted_) + source.shape[0] - added.n
             for name in ("spectrum_", "gains_"):
@@ -248,22 +285,26 @@ class SpectralEstimator(Estimator):
     def moments_(self) -> Moments:
         """The training data's moments, on the ``covariance`` route."""
         self._require_fitted()
-        if not isinstance(self.spectrum_, CovarianceSpectrum):
+        if not hasattr(type(self.spectrum_), "moments") and "moments" not in vars(self.spectrum_):
             raise NoMomentsError(
                 f"A model on the {self.route_} route keeps no moments, so it cannot take more "
                 "rows. Fit it with route='covariance'."
             )
-        return self.spectrum_.moments
+        return self.spectrum_.moments  # type: ignore[attr-defined]
 
     @cached_property
     def spectrum_(self) -> Spectrum:
-        """The training data's spectrum."""
-        return CovarianceSpectrum(self.moments_, self._request())
+        """The training data's spectrum, or that of the ``covariance`` estimate."""
+        self._require_fitted()
+        moments, request = self.moments_, self._request()
+        if self.covariance is not None:
+            moments = self.covariance._improved(moments, request.standardize)
+        return CovarianceSpectrum(moments, request)
 
     @cached_property
     def gains_(self) -> Gains:
         """The rule's gain on each eigen-direction, and outside their span."""
-        return self._rule(self.spectrum_)
+        return self.spectrum_.gains(self._request())
 
     @property
     def mean_(self) -> np.ndarray:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
+from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.spectrum import Operator, Request, Spectrum
 from hdmv.estimators.base import SpectralEstimator, check_choice
 from hdmv.io.readers import open_source
@@ -118,6 +119,9 @@ class BaseWhitening(OneToOneFeatureMixin, TransformerMixin, SpectralEstimator):
         before, counts = spectrum.eigenvalues, spectrum.multiplicities
         after = (self.gains_.values * np.sqrt(before)) ** 2
         rank = spectrum.rank
+        if self.covariance is not None:
+            before, after = self._sample_eigenvalues()
+            rank = len(before)
         condition_after = scores.condition_number(after)
         return {
             "n_rows": spectrum.n,
@@ -127,6 +131,7 @@ class BaseWhitening(OneToOneFeatureMixin, TransformerMixin, SpectralEstimator):
             "precision": spectrum.precision,
             "rank": rank,
             **spectrum.facts(),
+            **(spectrum.errors(self.gains_) if hasattr(spectrum, "errors") else {}),
             "condition_before": scores.condition_number(before),
             "condition_after": condition_after if np.isfinite(condition_after) else None,
             "wasserstein_before": scores.wasserstein(before, width, counts),
@@ -135,6 +140,13 @@ class BaseWhitening(OneToOneFeatureMixin, TransformerMixin, SpectralEstimator):
             "moment_condition": scores.moment_condition(after, counts),
             "white": rank is not None and bool(np.abs(after - 1).max() <= _WHITE_TOLERANCE),
         }
+
+    def _sample_eigenvalues(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the data's own eigenvalues before and after, where the fit was to an estimate."""
+        sample = CovarianceSpectrum(self.moments_, self._request())
+        root = sample.parts.loadings * (1 if sample.scale is None else sample.scale)
+        matrix = cast(CovarianceSpectrum, self.spectrum_).matrix(self.gains_)
+        return sample.eigenvalues, np.linalg.svdvals(root @ matrix) ** 2
 
 
 class Whitening(BaseWhitening):
@@ -149,6 +161,8 @@ class Whitening(BaseWhitening):
         Whether to scale each column to unit variance first.
     ddof : int, default 1
         The covariance divides by ``n - ddof``.
+    covariance : estimator from `hdmv.covariance`, optional
+        An estimate to use in place of the sample covariance, such as ``LedoitWolf()``.
     route : str, default "auto"
         How the spectrum is found. By default it is chosen from the shape and ``memory``.
     memory : int or str, optional
@@ -244,7 +258,8 @@ class MinimalVarianceWhitening(BaseWhitening):
         check_minimal_variance(self.k, self.alpha, self.form, self.weight_power)
 
     def _request(self) -> Request:
-        return replace(super()._request(), polynomial_terms=self.k if self.form in "AC" else None)
+        terms = self.k if self.form in "AC" else None
+        return replace(super()._request(), polynomial_terms=terms, whitens=True)
 
     def _gains_for(self, eigenvalues: np.ndarray, **spectrum: Any) -> Gains:
         spectrum.update(adjust=self.adjust, weight_power=self.weight_power)
