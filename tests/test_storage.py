@@ -159,11 +159,11 @@ def test_overwrite_spares_a_folder_of_other_files(X, tmp_path, job):
 def test_failed_overwrite_keeps_the_old_output(X, target):
     model = Whitening().fit(X)
     hdmv.write(X, target)
-    before = files_in(target.parent)
+    before = files_in(target)
     X[900, 2] = np.nan
     with pytest.raises(ValueError, match="row 900"):
         hdmv.whiten(da.from_array(X, chunks=(100, 6)), target, model=model, overwrite=True)
-    assert files_in(target.parent) == before
+    assert files_in(target) == before
 
 
 @pytest.mark.parametrize("where", ["same", "holds", "inside", "roundabout", "link"])

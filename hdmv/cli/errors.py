@@ -11,11 +11,13 @@ from typing import NoReturn
 
 import click
 
+from hdmv.io.stores import is_storage_error, redacted
+
 INTERRUPTED = 130  # what a shell reports for SIGINT
 
 # The library names a way out as Python spells it, such as route="gram" or overwrite=True.
 _KEYWORD = re.compile(
-    r"(?<![\w/.-])(overwrite|standardize|memory|route|nan_policy|compressor|method|form)="
+    r"(?<![\w/.-])(overwrite|resume|standardize|memory|route|nan_policy|compressor|method|form)="
     r"""(?:True\b|(["'])([\w. -]+)\2)"""
 )
 # Left by a message that gave both spellings.
@@ -35,23 +37,29 @@ def short_messages() -> Iterator[None]:
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "hdmv"
         _fail(f"{error.format_message()}\nSee `{command} --help`.", error.exit_code)
-    except (click.Abort, KeyboardInterrupt):
-        _fail("Interrupted.", INTERRUPTED)
-    except MemoryError:
-        _fail("Out of memory. Give a smaller budget with --memory.")
-    except (ValueError, OSError, ImportError) as error:
-        _fail(_as_options(str(error)))
+    except (click.Abort, KeyboardInterrupt) as error:
+        _fail("Interrupted." + _advice(error.__cause__ or error), INTERRUPTED)
+    except MemoryError as error:
+        _fail("Out of memory. Give a smaller budget with --memory." + _advice(error))
+    except Exception as error:
+        if not (isinstance(error, ValueError | OSError | ImportError) or is_storage_error(error)):
+            raise
+        _fail(_as_options(str(error)) + _advice(error))
+
+
+def _advice(error: BaseException) -> str:
+    return "".join(f"\n{_as_options(note)}" for note in getattr(error, "__notes__", ()))
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
     if os.environ.get("HDMV_TRACEBACK"):
         raise
-    click.echo(f"Error: {message}", err=True)
+    click.echo(f"Error: {redacted(message)}", err=True)
     raise SystemExit(status) from None
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    click.echo(f"Warning: {_as_options(str(message))}", err=True)
+    click.echo(f"Warning: {redacted(_as_options(str(message)))}", err=True)
 
 
 def _as_options(message: str) -> str:

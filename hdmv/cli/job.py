@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
-from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hdmv.cli.options import Callback, given, option, option_group
+from hdmv.cli.options import Callback, given, json_object, option, option_group, refuse_options
+from hdmv.cli.reading import ReadingOptions
 from hdmv.cli.report import Report
+from hdmv.io.stores import default_options, reaching
 
 if TYPE_CHECKING:
     from hdmv.io.source import Source
@@ -43,7 +44,7 @@ class Job:
     memory: str | None = option(
         "--memory",
         metavar="SIZE",
-        help="Budget, such as 500MB.  [default: half the machine's]",
+        help="Budget, such as 500MB; on a cluster, of each worker.  [default: half of what there is]",
     )
     seed: int = option(
         "--seed",
@@ -52,14 +53,44 @@ class Job:
         metavar="SEED",
         help="Seed of anything random.  [default: 0]",
     )
+    scheduler: str | None = option(
+        "--scheduler", metavar="ADDRESS", help="Run on the Dask cluster of this scheduler."
+    )
+    workers: int | None = option(
+        "--workers",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Run on a local cluster of N processes.  [default: threads of this process]",
+    )
+    storage_options: Mapping[str, Any] | None = option(
+        "--storage-options",
+        metavar="JSON",
+        callback=json_object,
+        help="""fsspec's settings for URLs, such as '{"anon": true}'.""",
+    )
+    target_options: Mapping[str, Any] | None = option(
+        "--target-storage-options",
+        metavar="JSON",
+        callback=json_object,
+        help="The same for what is written, if they differ.",
+    )
+    resume: bool = option("--resume", is_flag=True, help="Continue an interrupted run.")
     overwrite: bool = option("--overwrite", is_flag=True, help="Replace targets that exist.")
     as_json: bool = option("--json", is_flag=True, help="Print the report as JSON.")
     quiet: bool = option("--quiet", is_flag=True, help="Show no progress and no text report.")
+    reading: ReadingOptions | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Set up what lasts as long as the command."""
         with ExitStack() as stack:
+            stack.enter_context(default_options(self.storage_options))
+            if self.scheduler is not None:
+                refuse_options("--workers", reason="with --scheduler, whose cluster has its own")
+            if self.scheduler is not None or self.workers is not None:
+                from hdmv.engine.cluster import connected
+
+                stack.enter_context(connected(self.scheduler, self.workers))
             if not self.quiet:
                 from hdmv.cli.progress import show_progress
 
@@ -70,24 +101,39 @@ class Job:
         """Open the input, and check `targets` against it, a `model` being read and each other."""
         from hdmv.io.readers import open_source
 
-        source = open_source(path)
+        with reaching(path):
+            source = open_source(path, **(self.reading.keywords() if self.reading else {}))
         self.check_targets(targets, [source] if model is None else [source, model])
         return source
 
     def check_targets(self, targets: Sequence[str | None], sources: Sequence[Any] = ()) -> None:
         """Refuse, before any work, a target that cannot be written safely. None is skipped."""
-        from hdmv.io.target import check_target
+        from hdmv.io.target import check_apart, check_target
 
         paths = [target for target in targets if target is not None]
         for path in paths:
-            check_target(path, sources=sources, overwrite=self.overwrite)
-        for first, second in combinations(paths, 2):
-            try:
-                check_target(first, sources=[second], overwrite=True)
-            except ValueError as error:
-                raise ValueError(
-                    f"The targets {first} and {second} overlap. Give each a path of its own."
-                ) from error
+            check_target(
+                path,
+                sources,
+                self.overwrite,
+                resume=self.resume,
+                storage_options=self.target_options,
+            )
+        check_apart(paths)
+
+    def apply(
+        self,
+        source: Source,
+        target: str,
+        model: Any,
+        apply: Callable[[Source], Any],
+        **options: Any,
+    ) -> Any:
+        """Fit `model` if need be, and write `apply(source)`. `options` are `fit_and_apply`'s."""
+        from hdmv.estimators.jobs import fit_and_apply
+
+        options |= {"resume": self.resume, "storage_options": self.target_options}
+        return fit_and_apply(source, target, model, apply, self.overwrite, **options)
 
     def configure(self, estimator: Any) -> Any:
         """Set those of the shared options that an unfitted `estimator` has."""
@@ -107,7 +153,7 @@ class Job:
     def save_model(self, model: Any, path: str) -> None:
         from hdmv.estimators.persistence import save
 
-        save(model, path, overwrite=self.overwrite)
+        save(model, path, self.overwrite, storage_options=self.target_options)
 
     def say(self, message: str) -> None:
         """Tell the user what is going on, beside the progress."""
@@ -125,6 +171,17 @@ class Job:
 
 
 def job_command(function: Callable[..., Report]) -> Callback:
+    """Give a command the shared and the reading options as `job`, as in `plain_job_command`."""
+
+    @option_group("reading", ReadingOptions)
+    @wraps(function)
+    def run(job: Job, reading: ReadingOptions, **values: Any) -> Report:
+        return function(job=replace(job, reading=reading), **values)
+
+    return plain_job_command(run)
+
+
+def plain_job_command(function: Callable[..., Report]) -> Callback:
     """Give a command the shared options as `job`, show its progress and print its report."""
 
     @option_group("job", Job)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import field, fields
 from functools import wraps
 from typing import Any
@@ -20,18 +22,29 @@ def option(flag: str, **attributes: Any) -> Any:
 
 def option_group(name: str, group: type[Any]) -> Callable[[Callback], Callback]:
     """Add the options of the dataclass `group` to a command, which gets them as `name`."""
+    options = [each for each in fields(group) if "flag" in each.metadata]
 
     def decorate(function: Callback) -> Callback:
         @wraps(function)
         def gather(**values: Any) -> Any:
-            chosen = group(**{each.name: values.pop(each.name) for each in fields(group)})
+            chosen = group(**{each.name: values.pop(each.name) for each in options})
             return function(**values, **{name: chosen})
 
-        for each in reversed(fields(group)):
+        for each in reversed(options):
             click.option(each.metadata["flag"], each.name, **each.metadata["attributes"])(gather)
         return gather
 
     return decorate
+
+
+def json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    """Parse an option's JSON object. An error never repeats it, since it may hold a secret."""
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise click.BadParameter("""it must be a JSON object, such as '{"anon": true}'.""")
 
 
 def refuse_options(*flags: str, reason: str) -> None:

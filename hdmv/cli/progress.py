@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +19,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from hdmv.engine.progress import watch
+from hdmv.engine.progress import LOGGER, watch
 
 SECONDS_BETWEEN_LINES = 30
 
@@ -58,14 +60,34 @@ class Lines:
             click.echo(f"{label}: {100 * done // total if total else 100}%", err=True)
 
 
+class Announcements(logging.Handler):
+    """The library's messages, as plain lines."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # While there are bars, Rich stands in for sys.stderr and prints above them.
+        print(record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def _announcing() -> Iterator[None]:
+    handler, level = Announcements(), LOGGER.level
+    LOGGER.addHandler(handler)
+    LOGGER.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        LOGGER.setLevel(level)
+        LOGGER.removeHandler(handler)
+
+
 @contextmanager
 def show_progress() -> Iterator[None]:
     """Show the progress of every pass made inside the block."""
     console = Console(stderr=True)
     if console.is_interactive:
         bars = Bars(console)
-        with bars.display, watch(bars):
+        with bars.display, watch(bars), _announcing():
             yield
     else:
-        with watch(Lines()):
+        with watch(Lines()), _announcing():
             yield

@@ -12,6 +12,8 @@ from typing import Any
 
 import click
 
+from hdmv.io.stores import is_url, redacted
+
 
 @dataclass
 class Report:
@@ -27,6 +29,7 @@ class Report:
 
     def add_array(self, role: str, path: str, array: Any) -> None:
         """Describe the array at `path` that plays `role`, such as "input" or "output"."""
+        path = _shown(path)
         shape = [int(length) for length in array.shape]
         size = " x ".join(f"{length:,}" for length in shape)
         self.values[role] = {"path": path, "shape": shape, "dtype": str(array.dtype)}
@@ -34,9 +37,12 @@ class Report:
             role.capitalize(),
             f"{click.format_filename(path)} ({size} {array.dtype}, {format_bytes(_size(array))})",
         )
+        if notes := list(getattr(array, "notes", ())):
+            self.values[role]["notes"] = notes
+            self.lines += [("Note", note) for note in notes]
 
     def add_model(self, path: str) -> None:
-        self.add("Model", click.format_filename(path), model=path)
+        self.add("Model", click.format_filename(_shown(path)), model=_shown(path))
 
     @contextmanager
     def timed(self, source: Any) -> Iterator[None]:
@@ -68,6 +74,10 @@ def format_bytes(size: float) -> str:
 def counted(number: int, noun: str) -> str:
     """Write "1 row" or "2,000 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _shown(path: str) -> str:
+    return redacted(path) if is_url(path) else path
 
 
 def _size(array: Any) -> int:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import math
-import uuid
+import hashlib
 from typing import Any
-
-import numpy as np
 
 from hdmv import __version__
 from hdmv.engine.blocks import as_dask
 from hdmv.engine.plan import Job
-from hdmv.engine.run import run
+from hdmv.engine.writing import Writing
+from hdmv.io import dask_source
 from hdmv.io.dask_source import SOURCE_OF_ARRAY, DaskSource
 from hdmv.io.readers import open_array
-from hdmv.io.target import Location, check_target, staged
-from hdmv.io.writer import BlockWriter, Layout, Shape
-
-# A block that is being written is held beside its input, its padding and its encoded form.
-_COPIES_IN_A_WRITE = 4
+from hdmv.io.source import Node, Source
+from hdmv.io.staging import Identity, staged
+from hdmv.io.stores import Location, StorageOptions
+from hdmv.io.target import check_target
+from hdmv.io.writer import Layout, Shape
 
 
 def read(source: Any, *, memory: int | str | None = None, **options: Any) -> Any:
@@ -50,11 +48,13 @@ def write(
     target: Location,
     overwrite: bool = False,
     *,
+    resume: bool = False,
     compressor: Any = None,
     chunks: Shape | None = None,
     shards: Shape | None = None,
     attributes: dict[str, Any] | None = None,
     memory: int | str | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write an array to Zarr, block by block. The target appears only once it is whole.
 
@@ -62,10 +62,12 @@ def write(
     ----------
     array : array
         A lazy or in-memory array.
-    target : path
+    target : path or URL
         Where the Zarr array goes. It must not be, hold or lie inside a source of ``array``.
     overwrite : bool, default False
         Whether to replace a Zarr store at ``target``. Nothing else is ever replaced.
+    resume : bool, default False
+        Whether to keep the blocks that an interrupted write of the same array has finished.
     compressor : {"none", "zstd", "blosc"} or Zarr codec, optional
         The default is none, because whitened floats hardly compress.
     chunks, shards : tuple of int, optional
@@ -74,33 +76,41 @@ def write(
         JSON values to store with the array.
     memory : int or str, optional
         The memory budget, such as ``"2GB"``.
+    storage_options : dict, optional
+        fsspec's settings for a URL, such as its endpoint and credentials.
     """
     layout, job = Layout(compressor, chunks, shards), Job.of(memory)
     source = open_array(array)
-    check_target(target, [source], overwrite)
-    values = as_dask(source, job)
+    check_target(target, [source], overwrite, resume=resume, storage_options=storage_options)
     attributes = {"hdmv": {"version": __version__}} | (attributes or {})
-    with staged(target, overwrite) as store:
-        stored = layout.create(
-            store, values.shape, values.dtype, values.chunksize, attributes=attributes
-        )
-        _write_blocks(values, BlockWriter(stored, values.chunksize), job, source.in_memory)
+    nodes = with_attributes(source.to_store(as_dask(source, job)), attributes)
+    identity = identity_of(source, layout)
+    with staged(target, identity, overwrite, resume, storage_options) as stage:
+        writing = Writing(stage, nodes, layout, job, source.in_memory)
+        writing.write()
+        writing.commit()
 
 
-def _write_blocks(values: Any, writer: BlockWriter, job: Job, in_memory: bool) -> None:
-    from dask.task_spec import List, Task, TaskRef
+def with_attributes(nodes: dict[str, Node], attributes: dict[str, Any]) -> dict[str, Node]:
+    """Add attributes to the root of some nodes."""
+    root = nodes.get("", Node())
+    return nodes | {"": Node(root.values, root.dimension_names, root.attributes | attributes)}
 
-    if not values.size:
-        return
-    values = values.rechunk(writer.block)
-    name = f"hdmv-write-{uuid.uuid4().hex}"
-    graph = dict(values.__dask_optimize__(values.dask, values.__dask_keys__()))
-    keys = []
-    for index in np.ndindex(values.numblocks):
-        key = (name, *index)
-        graph[key] = Task(key, writer, index, TaskRef((values.name, *index)))
-        keys.append(key)
-    graph[name] = Task(name, len, List(*map(TaskRef, keys)))
-    block_bytes = math.prod(writer.block) * values.dtype.itemsize
-    threads = min(job.threads, max(1, job.memory // (_COPIES_IN_A_WRITE * block_bytes)))
-    run(graph, name, "Writing", threads, in_memory)
+
+def identity_of(source: Source, layout: Layout, **settings: Any) -> Identity:
+    """Say what a job on this source computes, as far as that is known without reading it."""
+    described = {"shape": list(map(int, source.shape)), "dtype": str(source.dtype)}
+    return Identity(_fingerprint(source), described | layout.settings() | settings)
+
+
+def _fingerprint(source: Source) -> str | None:
+    if not isinstance(source, DaskSource):
+        return getattr(source, "fingerprint", lambda: None)()
+    graph = source.array.dask
+    found = getattr(dask_source, "stored_sources", lambda _: [])(graph)
+    parts = [each.fingerprint() for each in found]
+    if not parts or None in parts:
+        return None
+    # Dask names an in-memory array by a hash of its values. Other names may be random.
+    parts += [n for n in graph.layers if n.startswith("array-") and f"original-{n}" not in graph]
+    return hashlib.sha256(" ".join(sorted(set(map(str, parts)))).encode()).hexdigest()

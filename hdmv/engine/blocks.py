@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import os
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -134,6 +135,7 @@ class _Blocks:
         self.supplied = [s.row_blocks(self.edges) for s in sources if isinstance(s, DaskSource)]
         self.readable = [None if isinstance(s, DaskSource) else s for s in sources]
         self.in_memory = source.in_memory and not self.supplied
+        self.paths = _local_paths(self.readable)
         self.is_small = self.in_memory and len(self.edges) == 2
 
     def tasks(self, name: str, step: Any, n_more_axes: int = 0) -> tuple[dict[Any, Any], list[Any]]:
@@ -145,7 +147,7 @@ class _Blocks:
         for i, (start, stop) in enumerate(pairwise(self.edges)):
             key = (name, i, *[0] * n_more_axes)
             supplied = [TaskRef((a.name, i, *[0] * (a.ndim - 1))) for a in self.supplied]
-            layer[key] = Task(key, _run_step, shared, start, stop, *supplied)
+            layer[key] = Task(key, _run_step, shared, self.paths, start, stop, *supplied)
             keys.append(key)
         return layer, keys
 
@@ -172,7 +174,18 @@ class _Blocks:
         return da.Array(graph, name, chunks, meta=meta)
 
 
-def _run_step(step: Callable[..., Any], start: int, stop: int, *supplied: Any) -> Any:
+def _local_paths(sources: Sequence[Source | None]) -> tuple[str, ...]:
+    stored = [source.location for source in sources if source and not source.in_memory]
+    return tuple(path for path in stored if path and os.path.exists(path))
+
+
+def _run_step(step: Any, paths: tuple[str, ...], start: int, stop: int, *supplied: Any) -> Any:
+    for path in paths:
+        # To Zarr, a store that this machine cannot see holds its fill value throughout.
+        if not os.path.exists(path):
+            raise FileNotFoundError(
+                f"{path} is gone, or is on a file system that a worker does not share."
+            )
     with one_blas_thread():
         return step(start, stop, *supplied)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from hdmv.engine import cluster
 from hdmv.io.dask_source import DaskSource
 from hdmv.io.source import Source
 
@@ -19,7 +20,10 @@ _DEFAULT_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Job:
-    """The resources and policy that all the passes of one call share."""
+    """The resources and policy that all the passes of one call share.
+
+    On a cluster, ``memory`` and ``threads`` are those of one worker.
+    """
 
     memory: int
     threads: int
@@ -27,14 +31,15 @@ class Job:
 
     @classmethod
     def of(cls, memory: int | str | None = None, nan_policy: str = "raise") -> Job:
-        """Check a user's settings, and fill in what the machine has."""
-        import dask
-        from dask.system import CPU_COUNT
-
+        """Check a user's settings, and fill in what the machine or the workers have."""
         if nan_policy not in ("raise", "omit"):
             raise ValueError(f"nan_policy must be 'raise' or 'omit', not {nan_policy!r}.")
-        budget = int(_DEFAULT_SHARE * _machine_memory()) if memory is None else _parse(memory)
-        return cls(budget, dask.config.get("num_workers", None) or CPU_COUNT, nan_policy)
+        available, threads = _machine_memory(), _local_threads()
+        if (client := cluster.active_client()) and (limits := cluster.worker_limits(client)):
+            # The client's memory counts too, because it decomposes what the workers have summed.
+            available, threads = min(available, limits[0] or available), limits[1]
+        budget = int(_DEFAULT_SHARE * available) if memory is None else _parse(memory)
+        return cls(budget, threads, nan_policy)
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,8 @@ def plan_rows(source: Source, job: Job, footprint: Footprint) -> Plan:
             f"budget is {size_text(job.memory)}. Raise memory"
             + (", or store the data in smaller chunks." if 2 * decoding > least else ".")
         )
-    threads = min(job.threads, available // least)
+    stays_here = source.in_memory and cluster.active_client()
+    threads = min(_local_threads() if stays_here else job.threads, available // least)
     most_rows = (available // threads - footprint.per_task - decoding) // row_cost
 
     row_bytes = max(source.row_bytes, footprint.per_row)
@@ -109,6 +115,13 @@ def _parse(memory: int | str) -> int:
     if budget <= 1:
         raise ValueError(f"memory must be a size such as '2GB' or a byte count, not {memory!r}.")
     return budget
+
+
+def _local_threads() -> int:
+    import dask
+    from dask.system import CPU_COUNT
+
+    return dask.config.get("num_workers", None) or CPU_COUNT
 
 
 @cache

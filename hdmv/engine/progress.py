@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+LOGGER = logging.getLogger("hdmv")
 Listener = Callable[[str, int, int], None]
 LISTENER: ContextVar[Listener | None] = ContextVar("hdmv_progress", default=None)
 
@@ -18,3 +20,8 @@ def watch(listener: Listener) -> Iterator[None]:
         yield
     finally:
         LISTENER.reset(token)
+
+
+def announce(message: str) -> None:
+    """Say what a job is about to do, on the logger "hdmv". The command line prints it."""
+    LOGGER.info(message)

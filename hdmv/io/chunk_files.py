@@ -18,6 +18,7 @@ import zarr
 from zarr.storage import LocalStore
 
 from hdmv.buffers import block_buffer
+from hdmv.io.direct import write_file
 
 # These frame their own output, so decoding needs none of their settings.
 _COMPRESSORS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
@@ -105,4 +106,11 @@ class ChunkFiles:
             values = padded
         path = self._path(index)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(np.ascontiguousarray(values, self.dtype).data)
+        # A chunk has its name only once it is whole, which is how a resumed run knows it.
+        partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
+        try:
+            write_file(partial, np.ascontiguousarray(values, self.dtype))
+            partial.replace(path)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise

@@ -1,18 +1,25 @@
-"""Check where a result may go, and put it there only once it is whole."""
+"""Check where a result may go."""
 
 from __future__ import annotations
 
 import os
-import shutil
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from pathlib import Path, PurePosixPath
 
+from hdmv.io.folders import Folder, LocalFolder
 from hdmv.io.source import Source
+from hdmv.io.stores import Location, StorageOptions, as_local, reaching, redacted
 
-Location = str | os.PathLike[str]
-_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+WORK, JOURNAL = ".hdmv-partial", "job.json"
+#: Where an output's ``hdmv`` attribute, or that of a model saved with it, names the job.
+STAMP = "job"
+# What an unfinished run stores in a target on an object store.
+_OWN_KEY = re.compile(r"(.*/)?(c([./]\d+)*|0|zarr\.json)")
+_SAME_PROTOCOL = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az"}
 
 
 class TargetExistsError(FileExistsError, ValueError):
@@ -20,61 +27,111 @@ class TargetExistsError(FileExistsError, ValueError):
 
 
 def check_target(
-    target: Location, sources: Iterable[Source | Location] = (), overwrite: bool = False
+    target: Location,
+    sources: Iterable[Source | Location] = (),
+    overwrite: bool = False,
+    *,
+    resume: bool = False,
+    storage_options: StorageOptions = None,
 ) -> None:
-    """Refuse a target that would harm a source or other files, or that cannot be written."""
-    if "://" in str(target):
-        raise ValueError("The target must be a local path, not a URL.")
+    """Refuse a target that would harm a source or other files, or that cannot be written.
+
+    With ``resume``, a Zarr store that may belong to the earlier run passes for now.
+    """
+    check_overlap(target, sources)
+    name = redacted(target)
+    if as_local(target) is None and re.match(r"https?://|\w+::", str(target)):
+        raise ValueError(f"Cannot write {name}: give a path, or an object store's plain URL.")
+    with reaching(target):
+        folder = Folder.at(target, storage_options)
+        if resume and (stamp_of(folder) or work_folder(folder).exists(JOURNAL)):
+            overwrite = True
+        check_replaceable(folder, name, overwrite)
+    if isinstance(folder, LocalFolder):
+        parent = next(each for each in folder.path.parents if each.exists())
+        if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
+            raise ValueError(f"Cannot write {name}: {parent} is not a writable folder.")
+
+
+def check_overlap(target: Location, sources: Iterable[Source | Location]) -> None:
+    """Refuse a target that is, holds or lies inside any of the sources."""
     path = _resolved(target)
     for source in sources:
         for location in source.locations() if isinstance(source, Source) else [source]:
-            stored = _resolved(location)
-            if _lies_in(path, stored) or _lies_in(stored, path):
+            if _overlap(path, _resolved(location)):
                 raise ValueError(
-                    f"The target {target} is, holds or lies inside the source {location}. "
-                    "Write to another place."
+                    f"The target {redacted(target)} is, holds or lies inside the source "
+                    f"{redacted(location)}. Write to another place."
                 )
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        if not any((path / marker).is_file() for marker in _ZARR_MARKERS):
-            raise TargetExistsError(
-                f"The target {target} exists and is not a Zarr store, so not even overwrite "
-                "replaces it. Write to another place."
+
+
+def check_apart(targets: Sequence[Location]) -> None:
+    """Refuse targets of which one is, or holds, another."""
+    for pair in combinations(targets, 2):
+        if _overlap(*map(_resolved, pair)):
+            first, second = map(redacted, pair)
+            raise ValueError(
+                f"The targets {first} and {second} overlap. Give each a path of its own."
             )
+
+
+def check_replaceable(folder: Folder, name: str, overwrite: bool) -> None:
+    """Refuse a folder that holds anything, unless that is a Zarr store to be overwritten."""
+    if any(folder.exists(marker) for marker in ZARR_MARKERS):
         if not overwrite:
             raise TargetExistsError(
-                f"The target {target} exists. Replace it with --overwrite (overwrite=True)."
+                f"The target {name} exists. Replace it with --overwrite (overwrite=True)."
             )
-    parent = next(folder for folder in path.parents if folder.exists())
-    if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
-        raise ValueError(f"Cannot write {target}: {parent} is not a writable folder.")
+    elif not _is_free(folder):
+        raise TargetExistsError(
+            f"The target {name} exists and is not a Zarr store, so not even overwrite "
+            "replaces it. Write to another place."
+        )
 
 
-@contextmanager
-def staged(target: Location, overwrite: bool) -> Iterator[Path]:
-    """Give a folder beside the target to write in. It takes the target's place on success."""
-    path = _resolved(target)
-    work = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    new, old = work / "new", work / "old"
-    new.mkdir(parents=True)
-    try:
-        yield new
-        check_target(target, overwrite=overwrite)
-        if path.exists():
-            path.rename(old)
-        new.rename(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(work)
+def work_folder(target: Folder) -> Folder:
+    """Give the place of a run's journal, lock and model: beside a path, or inside a URL."""
+    if isinstance(target, LocalFolder):
+        return LocalFolder(target.path.with_name(f".{target.path.name}{WORK}"))
+    return target / WORK
 
 
-def _resolved(location: Location) -> Path:
-    return Path(location).expanduser().resolve()
+def stamp_of(folder: Folder) -> str | None:
+    """Name the job that wrote a Zarr store, if one did."""
+    record = folder.read_json("zarr.json").get("attributes", {}).get("hdmv")
+    return record.get(STAMP) if isinstance(record, dict) else None
 
 
-def _lies_in(inner: Path, outer: Path) -> bool:
+def _is_free(folder: Folder) -> bool:
+    if isinstance(folder, LocalFolder):
+        return not folder.exists() or (folder.path.is_dir() and not any(folder.path.iterdir()))
+    keys = [key for key in folder.sizes() if not key.startswith(f"{WORK}/")]
+    is_unfinished = work_folder(folder).exists(JOURNAL) and all(map(_OWN_KEY.fullmatch, keys))
+    return not folder.exists() and (not keys or is_unfinished)
+
+
+def _resolved(location: Location) -> Path | PurePosixPath:
+    """Give a local path without links, or a URL as a relative path that starts with its kind."""
+    # In a chain such as zip://inner::s3://outer, the last link says where the bytes are.
+    stored = re.sub(r"^\w+(://.*)?::", "", os.fspath(location))
+    if (path := as_local(stored)) is not None:
+        return path.resolve()
+    protocol, _, key = redacted(stored).partition("://")
+    protocol = _SAME_PROTOCOL.get(protocol.lower(), protocol.lower())
+    return PurePosixPath(protocol, posixpath.normpath(key.lstrip("/")))
+
+
+def _overlap(first: Path | PurePosixPath, second: Path | PurePosixPath) -> bool:
+    return _lies_in(first, second) or _lies_in(second, first)
+
+
+def _lies_in(inner: Path | PurePosixPath, outer: Path | PurePosixPath) -> bool:
+    if inner.is_relative_to(outer):
+        return True
     # Comparing files as well as names sees through bind mounts and case-blind file systems.
-    return inner.is_relative_to(outer) or (
-        outer.exists()
+    return (
+        isinstance(inner, Path)
+        and isinstance(outer, Path)
+        and outer.exists()
         and any(folder.exists() and folder.samefile(outer) for folder in (inner, *inner.parents))
     )

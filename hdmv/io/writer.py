@@ -1,7 +1,9 @@
-"""Create a Zarr array and write its blocks, one writer for each stored object."""
+"""Describe a Zarr array and write its blocks, one writer for each stored object."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +12,14 @@ import zarr
 from zarr.codecs import BloscCodec, ZstdCodec
 
 from hdmv.io.chunk_files import ChunkFiles
+from hdmv.io.direct import WAITING_THREADS
+from hdmv.io.documents import Document, document_of, joined, object_keys
 from hdmv.io.source import unmasked
+from hdmv.io.staging import Permit
 
 Shape = tuple[int, ...]
+# How many roundings apart two computations of a block may be, with other threads or block sizes.
+_ROUNDINGS = 64
 
 
 @dataclass(frozen=True)
@@ -42,13 +49,19 @@ class Layout:
             )
         return codecs[self.compressor]
 
-    def create(self, store: Any, shape: Shape, dtype: np.dtype, block: Shape, **extra: Any) -> Any:
-        """Create the empty array. Without other settings, each block becomes one chunk."""
+    def settings(self) -> dict[str, Any]:
+        """Give the layout as JSON values."""
+        shapes = {"chunks": self.chunks, "shards": self.shards}
+        sizes = {name: shape and [int(size) for size in shape] for name, shape in shapes.items()}
+        return {"compressor": repr(self._codec()), **sizes}
+
+    def describe(self, shape: Shape, dtype: np.dtype, block: Shape, **extra: Any) -> Document:
+        """Give an array's metadata. Without other settings, each block becomes one chunk."""
         chunks = self.chunks or self.shards or tuple(max(1, size) for size in block)
         if len(chunks) != len(shape):
             raise ValueError(f"chunks {chunks} need one size for each axis of the shape {shape}.")
-        return zarr.create_array(
-            store,
+        array = zarr.create_array(
+            {},
             shape=shape,
             dtype=dtype,
             chunks=tuple(chunks),
@@ -57,24 +70,54 @@ class Layout:
             zarr_format=3,
             **extra,
         )
+        return document_of(array)
 
 
 class BlockWriter:
     """Writes blocks of shape ``block``, each a whole number of the array's chunks or shards."""
 
-    def __init__(self, array: zarr.Array, wanted_block: Shape) -> None:
-        self.array = array
+    def __init__(self, array: zarr.Array, wanted_block: Shape, permit: Permit) -> None:
+        self.array, self.permit = array, permit
         unit = array.shards or array.chunks
         self.block = tuple(
             max(1, wanted // size) * size for wanted, size in zip(wanted_block, unit, strict=True)
         )
-        is_plain = not array.compressors and self.block == array.chunks
-        self._files = ChunkFiles.of(array) if is_plain else None
+        is_raw = not (array.compressors or array.shards) and array.dtype.kind in "biufc"
+        self._object_bytes = math.prod(unit) * array.dtype.itemsize if is_raw else 1
+        self._files = ChunkFiles.of(array) if is_raw and self.block == unit else None
 
-    def __call__(self, index: Shape, values: Any) -> None:
-        values = unmasked(values.toarray() if hasattr(values, "toarray") else values)
+    @property
+    def waiting_threads(self) -> int:
+        """The threads that a pass should add, for those that wait for the disk."""
+        return 0 if self._files is None else WAITING_THREADS
+
+    def _region(self, index: Shape) -> tuple[slice, ...]:
+        axes = zip(index, self.block, self.array.shape, strict=True)
+        return tuple(slice(i * size, min((i + 1) * size, length)) for i, size, length in axes)
+
+    def is_stored(self, index: Shape, path: str, sizes: Mapping[str, int]) -> bool:
+        """Say whether a block of the array at ``path`` is whole, from the sizes of the files."""
+        keys = object_keys(self.array, self._region(index))
+        return all(sizes.get(joined(path, key), 0) >= self._object_bytes for key in keys)
+
+    def write(self, index: Shape, values: Any) -> bool:
+        """Store a block."""
+        self.permit.check()
         if self._files is not None:
-            self._files.write(index, values)
+            self._files.write(index, _dense(values))
         else:
-            corner = np.multiply(index, self.block).tolist()
-            self.array[tuple(map(slice, corner, np.add(corner, values.shape).tolist()))] = values
+            self.array[self._region(index)] = _dense(values)
+        return True
+
+    def matches(self, index: Shape, values: Any) -> bool:
+        """Say whether a stored block holds these values, to within rounding."""
+        stored, values = np.asarray(self.array[self._region(index)]), _dense(values)
+        if stored.dtype.kind not in "fc":
+            return np.array_equal(stored, values, equal_nan=stored.dtype.kind in "mM")
+        largest = np.abs(stored).max(initial=0, where=np.isfinite(stored))
+        tolerance = _ROUNDINGS * np.finfo(stored.dtype).eps * largest
+        return bool(np.allclose(stored, values, rtol=0, atol=tolerance, equal_nan=True))
+
+
+def _dense(values: Any) -> np.ndarray:
+    return np.asarray(unmasked(values.toarray() if hasattr(values, "toarray") else values))

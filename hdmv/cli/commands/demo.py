@@ -12,10 +12,11 @@ from typing import Any
 
 import click
 
-from hdmv.cli.job import Job, job_command
-from hdmv.cli.options import option_group
+from hdmv.cli.fit_report import add_fit
+from hdmv.cli.job import Job, plain_job_command
+from hdmv.cli.options import option_group, refuse_options
 from hdmv.cli.report import Report, format_bytes
-from hdmv.cli.whitening import WhiteningOptions, whiten_source
+from hdmv.cli.whitening import WhiteningOptions
 
 DEFAULT_MEMORY = "250MB"
 STORE_TO_BUDGET = 4
@@ -33,7 +34,7 @@ CONDITION = 1e8
     help="Leave raw.zarr and white.zarr here instead of using a temporary folder.",
 )
 @option_group("whitening", WhiteningOptions)
-@job_command
+@plain_job_command
 def demo(job: Job, keep: str | None, whitening: WhiteningOptions) -> Report:
     """Whiten a generated store that exceeds its memory budget.
 
@@ -45,6 +46,7 @@ def demo(job: Job, keep: str | None, whitening: WhiteningOptions) -> Report:
     from hdmv.engine import plan
     from hdmv.engine.arrays import write
 
+    refuse_options("--resume", reason="with demo, which makes new data each time")
     job = replace(job, memory=job.memory or DEFAULT_MEMORY)
     model = whitening.build(job)
     budget = plan.Job.of(job.memory).memory
@@ -61,7 +63,9 @@ def demo(job: Job, keep: str | None, whitening: WhiteningOptions) -> Report:
         report.add_array("input", raw, source)
         report.add("Memory budget", format_bytes(budget), memory=budget)
         job.say(f"Whitening on a budget of {format_bytes(budget)}")
-        whiten_source(job, report, source, white, model)
+        with report.timed(source):
+            report.add_array("output", white, job.apply(source, white, model, model.transform))
+            add_fit(report, model)
         job.say("Reading the output back")
         _add_measurement(report, white, job.memory)
     return report

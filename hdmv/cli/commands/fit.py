@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import click
 
 from hdmv.cli.fit_report import add_fit
@@ -22,6 +24,7 @@ def fit(job: Job, path: str, target: str, whitening: WhiteningOptions) -> Report
     Apply it to any rows with the same columns by `hdmv whiten NEW OUT --model MODEL`.
     """
     model = whitening.build(job)
+    job = replace(job, resume=False)  # A fit leaves nothing to continue from, so it starts again.
     source = job.open(path, targets=[target])
     report = Report()
     report.add_array("input", path, source)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import click
 
+from hdmv.cli.fit_report import add_fit
 from hdmv.cli.job import Job, compressor_option, job_command
 from hdmv.cli.options import option_group
 from hdmv.cli.report import Report
-from hdmv.cli.whitening import WhiteningOptions, load_whitening, whiten_source
+from hdmv.cli.whitening import WhiteningOptions, load_whitening
 
 
 @click.command()
@@ -27,10 +28,10 @@ def whiten(
     saved: str | None,
     compressor: str | None,
 ) -> Report:
-    """Whiten the rows of IN into the Zarr array OUT.
+    """Whiten the rows of IN into the Zarr store OUT.
 
-    IN is a Zarr array or a .npy file of any size. By default the output is white: its columns are
-    uncorrelated, with mean 0 and variance 1, as far as the rank of the data allows.
+    IN is Zarr, HDF5, .npy, Parquet or CSV, of any size, at a path or URL. By default the output is
+    white: its columns are uncorrelated, with mean 0 and variance 1, as far as the rank allows.
     """
     model = whitening.build(job) if saved is None else load_whitening(job, saved)
     source = job.open(path, targets=[target, save_model], model=saved)
@@ -38,7 +39,10 @@ def whiten(
     report.add_array("input", path, source)
     if model_path := saved or save_model:
         report.add_model(model_path)
-    whiten_source(job, report, source, target, model, compressor=compressor, fitting=saved is None)
-    if save_model is not None:
-        job.save_model(model, save_model)
+    with report.timed(source):
+        written = job.apply(
+            source, target, model, model.transform, compressor=compressor, save_model=save_model
+        )
+        report.add_array("output", target, written)
+        add_fit(report, model, on_input=saved is None)
     return report
