@@ -16,15 +16,31 @@ def add_fit(report: Report, model: Any, *, on_input: bool = True) -> None:
     if not on_input:
         rows = counted(fit["n_rows"], "row")
         report.add("Trained on", f"{rows}; the figures below are theirs, not this input's")
-    report.add("Route", f"{fit['route']}, in {fit['precision']}")
+    add_route(report, fit)
     if fit["n_omitted"]:
         report.add("Omitted", f"{counted(fit['n_omitted'], 'row')} with missing values")
     report.add("Rank", _describe_rank(fit))
-    report.add("Condition", _before_and_after(fit, "condition"))
+    if fit["condition_before"] is not None:
+        report.add("Condition", _before_and_after(fit, "condition"))
     floor = fit["wasserstein_floor"]
     best = f" ({floor:.4g} is the lowest possible at this rank)" if floor else ""
     report.add("Wasserstein", _before_and_after(fit, "wasserstein") + best)
     report.add("Result" if on_input else "Training fit", _verdict(fit))
+
+
+def add_route(report: Report, fit: dict[str, Any]) -> None:
+    """Add the route of a model's report and, if it only estimates, its passes and its error."""
+    report.add("Route", f"{fit['route']}, in {fit['precision']}")
+    if "n_deflated" not in fit:
+        return
+    text = (
+        f"{fit['n_passes']} passes with {fit['n_probes']} probes (seed {fit['seed']}); "
+        f"{counted(fit['n_deflated'], 'eigenpair')} deflated"
+    )
+    if "root_trace" in fit:
+        share = fit["root_trace_error"] / fit["root_trace"]
+        text += f"; standard error {share:.2%} in the trace of the covariance's root"
+    report.add("Estimate", text)
 
 
 def _add_method(report: Report, model: Any, fit: dict[str, Any]) -> None:
@@ -33,6 +49,7 @@ def _add_method(report: Report, model: Any, fit: dict[str, Any]) -> None:
     name = settings.get("method") or {
         "IterativeWhitening": "iterative",
         "MinimalVarianceWhitening": "minimal-variance",
+        "SimplicialWhitening": "simplicial",
     }.get(kind, kind)
     polynomial = {
         key: settings[prefix + key]
@@ -63,8 +80,12 @@ def _describe_rank(fit: dict[str, Any]) -> str:
 
 
 def _before_and_after(fit: dict[str, Any], score: str) -> str:
-    before, after = (fit[f"{score}_{when}"] for when in ("before", "after"))
-    return f"{_figure(before)} before, {_figure(after)} after"
+    parts = []
+    for when in ("before", "after"):
+        error = fit.get(f"{score}_{when}_error")
+        margin = f" (standard error {error:.2g})" if error else ""
+        parts.append(f"{_figure(fit[f'{score}_{when}'])} {when}{margin}")
+    return ", ".join(parts)
 
 
 def _figure(value: float | None) -> str:
@@ -73,6 +94,8 @@ def _figure(value: float | None) -> str:
 
 
 def _verdict(fit: dict[str, Any]) -> str:
+    if "n_deflated" in fit:
+        return "partly white, by an estimated polynomial; the exact routes can whiten fully"
     if not fit["white"]:
         return "only partly white; the default method, without --k, whitens fully"
     if fit["rank"] in (None, fit["n_columns"]):

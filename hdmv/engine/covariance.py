@@ -16,6 +16,7 @@ from hdmv.engine.spectrum import Request, require_rows
 from hdmv.io.readers import open_source
 from hdmv.io.source import Source
 from hdmv.kernels.moments import NARROW_WIDTH, Moments, audited_block_moments, block_moments
+from hdmv.kernels.sparse import sparse_block_moments
 from hdmv.kernels.tiles import NonFiniteError
 
 #: LAPACK's workspace for a larger symmetric eigenproblem overflows a 32-bit integer.
@@ -88,10 +89,11 @@ def _footprint(source: Source) -> Footprint:
 
 
 class _Exact:
-    checks_values = True
+    checks_values = accepts_sparse = True
 
-    def __call__(self, block: np.ndarray) -> Moments:
-        return block_moments(block)
+    def __call__(self, block: Any) -> Moments:
+        is_dense = isinstance(block, np.ndarray)
+        return block_moments(block) if is_dense else sparse_block_moments(block)
 
 
 @dataclass(frozen=True, eq=False)

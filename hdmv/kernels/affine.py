@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from hdmv.kernels.sparse import product_tiles
 from hdmv.kernels.tiles import centred_tiles
 
 
@@ -18,8 +20,13 @@ class AffineMap:
     offset: np.ndarray | None = None
     #: Tells the engine that NaN and infinity are found without a separate scan.
     checks_values = True
+    accepts_sparse = True
 
-    def __call__(self, block: np.ndarray, out: np.ndarray) -> None:
+    def __call__(self, block: Any, out: np.ndarray) -> None:
+        if not isinstance(block, np.ndarray):
+            for rows, product in product_tiles(block, self.centre, self.matrix):
+                out[rows] = product if self.offset is None else product + self.offset
+            return
         for rows, centred in centred_tiles(block, self.centre, self.matrix.dtype):
             if self.offset is None:
                 np.matmul(centred, self.matrix, out=out[rows])

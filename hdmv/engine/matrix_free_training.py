@@ -1,0 +1,90 @@
+"""The training rows that a matrix-free model multiplies by: where they are, and that they last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hdmv.engine.plan import size_text
+from hdmv.io.readers import open_source
+from hdmv.io.source import ALL, Source
+from hdmv.kernels.columns import ColumnSummary
+from hdmv.storable import Storable
+
+# Lazy data with no address are loaded whole in order to be saved, up to this size.
+_LARGEST_COPY_BYTES = 2**28
+_REMEDY = "A matrix-free model needs them in order to transform. Restore them, or fit again."
+
+
+class TrainingData(Storable, Source):
+    """A checked reference to a source. Data with no address are saved in the model itself."""
+
+    def __init__(self, source: Source, summary: ColumnSummary, fingerprint: str | None) -> None:
+        self.source, self.shape = source, tuple(source.shape)
+        self.location = None if source.in_memory else source.location
+        self.options = dict(source.options) if self.location else {}
+        self.recorded, self.checksum = fingerprint, str(summary.checksum)
+        self.n_used = summary.n
+        self.copy: dict[str, np.ndarray] | None = None
+
+    @cached_property
+    def source(self) -> Source:
+        """The rows, opened on first use."""
+        if self.copy is None:
+            try:
+                return open_source(self.location, **self.options)
+            except (OSError, ValueError) as error:
+                raise self._refusal("are gone or cannot be read") from error
+        if "values" in self.copy:
+            return open_source(self.copy["values"])
+        from scipy.sparse import csr_array
+
+        parts = tuple(self.copy[name] for name in ("data", "indices", "indptr"))
+        return open_source(csr_array(parts, shape=self.shape))
+
+    def read(self, rows: slice, columns: slice = ALL) -> Any:
+        return self.source.read(rows, columns)
+
+    def locations(self) -> list[str]:
+        if "source" in vars(self):
+            return self.source.locations()
+        return super().locations()
+
+    def verify(self, summarise: Callable[[], ColumnSummary]) -> None:
+        """Refuse data that differ from the fit's. They are read unless their files are untouched."""
+        source = self.source
+        try:
+            if self.recorded is not None and source.fingerprint() == self.recorded:
+                return
+            if self.location is not None:
+                source = open_source(self.location, **self.options)
+            found = summarise() if tuple(source.shape) == self.shape else None
+        except (OSError, ValueError) as error:
+            raise self._refusal("are gone or cannot be read") from error
+        if found is None or (found.n, str(found.checksum)) != (self.n_used, self.checksum):
+            raise self._refusal("have changed since the fit")
+
+    def _refusal(self, cause: str) -> ValueError:
+        place = f" at {self.location}" if self.location else ""
+        return ValueError(f"The training data{place} {cause}. {_REMEDY}")
+
+    def _state(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "source"}
+        if self.location is not None or self.copy is not None:
+            return state
+        size = self.shape[0] * self.source.row_bytes
+        if not self.source.in_memory and size > _LARGEST_COPY_BYTES:
+            raise ValueError(
+                f"A saved matrix-free model records where its training data are, and this lazy "
+                f"array of {size_text(size)} has no address. Write it with hdmv.write, and fit "
+                "from that path."
+            )
+        rows = self.read(slice(0, self.shape[0]))
+        if not self.source.sparse:
+            return state | {"copy": {"values": np.asarray(rows)}, "recorded": None}
+        rows = rows.tocsr()
+        parts = {name: getattr(rows, name) for name in ("data", "indices", "indptr")}
+        return state | {"copy": parts, "recorded": None}
