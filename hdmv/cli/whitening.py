@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from hdmv.cli.fit_report import add_fit
 from hdmv.cli.job import Job
 from hdmv.cli.options import given, option, refuse_options
-from hdmv.cli.report import Report
-
-if TYPE_CHECKING:
-    from hdmv.io.source import Source
 
 CLASSICAL_METHODS = ("zca", "pca", "cholesky", "zca-cor", "pca-cor")
-METHODS = ("iterative", "minimal-variance", *CLASSICAL_METHODS)
+METHODS = ("iterative", "minimal-variance", "simplicial", *CLASSICAL_METHODS)
 DEFAULT_STEP_TERMS = 2
 
 
@@ -34,8 +29,9 @@ class WhiteningOptions:
         "--k",
         type=click.IntRange(min=1),
         metavar="K",
-        help="Terms of the minimal-variance polynomial, which whitens only partly. Without "
-        "--method, this and the next two imply minimal-variance.  [default: 5]",
+        help="Terms of the minimal-variance polynomial, or dimension of the simplices; either "
+        "whitens only partly. Without --method, this and the next two imply minimal-variance.  "
+        "[default: 5, simplicial 3]",
     )
     alpha: float | None = option(
         "--alpha", type=float, metavar="ALPHA", help="Power in its constraint.  [default: 0.5]"
@@ -57,11 +53,15 @@ class WhiteningOptions:
             refuse_options(
                 "--k", "--alpha", "--form", reason=f"with --method {method}: it has no polynomial"
             )
-        from hdmv.estimators import whitening
+        elif method == "simplicial":
+            refuse_options("--alpha", "--form", reason="with --method simplicial")
+        from hdmv.estimators import simplicial_whitening, whitening
 
         model: Any
         if method == "minimal-variance":
             model = whitening.MinimalVarianceWhitening(**polynomial)
+        elif method == "simplicial":
+            model = simplicial_whitening.SimplicialWhitening(**polynomial)
         elif method == "iterative":
             step = whitening.MinimalVarianceWhitening(**{"k": DEFAULT_STEP_TERMS, **polynomial})
             model = whitening.IterativeWhitening(step if polynomial else None)
@@ -79,22 +79,3 @@ def load_whitening(job: Job, path: str) -> Any:
     from hdmv.estimators.whitening import BaseWhitening
 
     return job.load_model(path, BaseWhitening, "whitening")
-
-
-def whiten_source(
-    job: Job,
-    report: Report,
-    source: Source,
-    target: str,
-    model: Any,
-    *,
-    compressor: str | None = None,
-    fitting: bool = True,
-) -> None:
-    """Whiten `source` into `target`, fitting `model` if need be, and add the result to `report`."""
-    from hdmv.estimators.jobs import whiten
-
-    with report.timed(source):
-        written = whiten(source, target, model, job.overwrite, compressor=compressor)
-        report.add_array("output", target, written)
-        add_fit(report, model, on_input=fitting)

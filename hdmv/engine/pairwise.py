@@ -12,7 +12,7 @@ from hdmv.engine.linear import MatrixOperator
 from hdmv.engine.plan import Footprint, Job
 from hdmv.engine.spectrum import Operator
 from hdmv.io.dask_source import DaskSource
-from hdmv.io.source import ALL, ArraySource, Source
+from hdmv.io.source import ALL, ArraySource, Source, unmasked
 from hdmv.kernels.blas import one_blas_thread
 from hdmv.kernels.pairwise import DistancesTo
 
@@ -53,8 +53,10 @@ def _lazy_pairwise(
 
     def located(source: Source, most_rows: int) -> tuple[Any, Any]:
         embedded = embedding(_in_float64(source.streamed()), job)
+        most_rows = max(1, min(most_rows, _BLOCK_SIDE**2 // source.shape[1]))
         if max(embedded.chunks[0]) > most_rows:
             embedded = embedded.rechunk({0: most_rows})
+        embedded = embedded.rechunk({1: -1})
         return embedded, as_dask(source, job).rechunk({0: embedded.chunks[0], 1: -1})
 
     others, raw_others = located(second, _BLOCK_SIDE)
@@ -62,7 +64,9 @@ def _lazy_pairwise(
     operands = rows, "ie", raw, "id", others, "je", raw_others, "jd"
     shared = dask.delayed((matrix, dtype), traverse=False), None
     meta = np.empty((0, 0), dtype)
-    return da.blockwise(_block, "ij", *operands, *shared, concatenate=True, meta=meta)
+    return da.blockwise(
+        _block, "ij", *operands, *shared, concatenate=True, align_arrays=False, meta=meta
+    )
 
 
 def _block(rows: Any, raw: Any, others: Any, raw_others: Any, shared: tuple[Any, Any]) -> Any:
@@ -70,7 +74,7 @@ def _block(rows: Any, raw: Any, others: Any, raw_others: Any, shared: tuple[Any,
     out = np.empty((len(rows), len(others)), dtype)
     if out.size:
         with one_blas_thread():
-            DistancesTo(others, raw_others, matrix)(rows, out, raw)
+            DistancesTo(others, unmasked(raw_others), matrix)(rows, out, unmasked(raw))
     return out
 
 

@@ -123,7 +123,8 @@ class QuadraticDistance(OneToOneFeatureMixin, TransformerMixin, SpectralEstimato
         """
         from hdmv.spectral.distribution import DistanceDistribution
 
-        return DistanceDistribution(self._weights(), self.spectrum_.multiplicities)
+        weights = self.gains_.values * self.eigenvalues_
+        return DistanceDistribution(weights, self.spectrum_.multiplicities)
 
     def efficiency(self) -> float:
         """Compare the squared distance's variance with Mahalanobis's, for Gaussian rows.
@@ -133,10 +134,7 @@ class QuadraticDistance(OneToOneFeatureMixin, TransformerMixin, SpectralEstimato
         float
             The ratio of the variances at equal means (thesis 4.4). The least possible is 1.
         """
-        return rules.efficiency(self._weights(), self.spectrum_.multiplicities)
-
-    def _weights(self) -> np.ndarray:
-        return self.gains_.values * self.eigenvalues_
+        return self.distribution().efficiency()
 
     def report(self) -> dict[str, Any]:
         """Say what the fit found.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from hdmv.dtypes import FLOAT32, FLOAT64
 from hdmv.kernels import blas
 from hdmv.kernels.jit import kernel
 from hdmv.kernels.narrow import STRIP, centre_strip, strip_buffer
+from hdmv.kernels.sparse_form import SparseForm
 from hdmv.kernels.tiles import centred_tiles, check_block, tiles
 
 #: Up to this width a fused float64 kernel beats BLAS.
@@ -27,6 +30,7 @@ class QuadraticForm:
     #: The factor in float32, where that is accurate enough.
     fast_factor: np.ndarray | None = None
     checks_values = True
+    accepts_sparse = True
 
     @classmethod
     def of(cls, centre: np.ndarray, matrix: np.ndarray) -> QuadraticForm:
@@ -40,7 +44,15 @@ class QuadraticForm:
         factor[:, : len(triangle)] = triangle.T
         return cls(centre, factor)
 
-    def __call__(self, block: np.ndarray, out: np.ndarray) -> None:
+    @cached_property
+    def _sparse(self) -> SparseForm:
+        return SparseForm(self.centre, self.factor)
+
+    def __call__(self, block: Any, out: np.ndarray) -> None:
+        if not isinstance(block, np.ndarray):
+            self._sparse(block, out)
+            np.fmin(out, _LARGEST, out=out)
+            return
         if len(self.centre) <= FUSED_WIDTH:
             for rows, tile in tiles(block):
                 _fused_squares(tile, self.centre, self.factor, out[rows])

@@ -68,12 +68,28 @@ def minimal_variance_gains(
         factor = gamma / (1 + gamma) if constraint == 1 else 1.0
 
     values = _without_dips(shares, fit.values * factor, target)
-    outside = max(fit.at_zero * factor, _FLOOR * float(values[shares.argmin()]))
-    if correct_bias and alpha != 1:
-        power = 1 / (2 - alpha)
-        return Gains(values**power / largest, outside**power / largest)
-    unit = largest ** (alpha - 2)
-    return Gains(values * unit, outside * unit, fit.recurrence.times(factor * unit))
+    weakest = shares.argmin()
+    if constraint == 2:
+        outside = max(fit.at_zero, _FLOOR * values[weakest])
+    else:
+        # The exact value at 0 is within these bounds. At a high degree, nearly tied eigenvalues
+        # can make the computed one anything.
+        most = factor * target[weakest] * len(fit.recurrence.norms) ** max(2 - alpha, 1)
+        outside = max(min(fit.at_zero * factor, most), values[weakest])
+    recurrence = fit.recurrence.times(factor / largest)
+    gains = Gains(values / largest, float(outside / largest), recurrence)
+    return _bias_corrected(gains, alpha) if correct_bias and alpha != 1 else gains
+
+
+def _bias_corrected(gains: Gains, alpha: float) -> Gains:
+    with np.errstate(over="ignore"):
+        powers = np.append(gains.values, gains.outside) ** (1 / (2 - alpha))
+    if not 0 < powers.min() <= powers.max() < np.inf:
+        raise ValueError(
+            f"The bias correction for alpha = {alpha} leaves the range of float64 in these units. "
+            "Standardise the data, or bring alpha closer to 1."
+        )
+    return Gains(powers[:-1], float(powers[-1]))
 
 
 def check_minimal_variance_distance(k: int, alpha: float, constraint: int, gamma: float) -> None:
@@ -194,12 +210,3 @@ def _polynomial_through(nodes: np.ndarray, gains: Gains, terms: int) -> Recurren
     """Recover the polynomial that gave these gains, at the nodes and at 0."""
     nodes, values = np.append(nodes, 0.0), np.append(gains.values, gains.outside)
     return fit_polynomial(nodes, values, np.ones_like(nodes), terms).recurrence
-
-
-def efficiency(weights: np.ndarray, multiplicities: np.ndarray | None = None) -> float:
-    """Return a squared distance's variance over Mahalanobis's, at equal means (thesis 4.4).
-
-    The `weights` are the gains times the eigenvalues, and the data are taken to be Gaussian.
-    """
-    shares = weights / np.average(weights, weights=multiplicities)
-    return float(np.average(shares**2, weights=multiplicities))

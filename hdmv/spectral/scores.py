@@ -53,5 +53,16 @@ def moment_condition(eigenvalues: np.ndarray, multiplicities: np.ndarray | None 
     return float(np.average((shares / mean - 1) ** 2, weights=weights))
 
 
+def fuzzy_rank(
+    eigenvalues: np.ndarray, gains: np.ndarray, multiplicities: np.ndarray | None = None
+) -> float:
+    """Return the fuzzy rank, thesis 5.5, from the gains of a minimal-variance whitening.
+
+    The thesis sums ``p sqrt(L)``. For a least-squares fit that equals the sum of its squares,
+    which does not need the polynomial's sign.
+    """
+    return float(_counts(eigenvalues, multiplicities) @ (gains * np.sqrt(eigenvalues)) ** 2)
+
+
 def _counts(eigenvalues: np.ndarray, multiplicities: np.ndarray | None) -> np.ndarray:
     return np.ones(len(eigenvalues)) if multiplicities is None else np.asarray(multiplicities)

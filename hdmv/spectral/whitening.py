@@ -218,6 +218,20 @@ def check_iteration(tol: float, max_iter: int | None) -> None:
         raise ValueError(f"max_iter must be None or an integer of at least 1, not {max_iter!r}.")
 
 
+def check_converges(k: int, alpha: float, form: str) -> None:
+    """Raise a ValueError for a minimal-variance step that no repetition brings to white."""
+    if k - _FORMS[form][1] < 2:
+        cause = f"k = {k} leaves form {form} a single term, which cannot"
+    elif alpha >= 1:
+        cause = f"alpha = {alpha} does not shrink the large eigenvalues, so it cannot"
+    else:
+        return
+    raise ValueError(
+        f"The step does not converge to white: {cause} bring the variances together. "
+        "Change the step, or set max_iter to accept partly white output."
+    )
+
+
 def _without_zeros(gains: np.ndarray) -> np.ndarray:
     """Raise gains of 0 to the smallest other one: no later step could restore their direction."""
     if np.count_nonzero(gains) == gains.size:
