@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from types import FunctionType, ModuleType
 from typing import Any
@@ -11,11 +12,12 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from hdmv.io.source import ALL, Source, mapped_file, unmasked
+from hdmv.io.source import ALL, ArraySource, Source, mapped_file, unmasked
 
 #: The source behind each array from `hdmv.read`, by the array's name. Going back to it lets the
 #: engine choose its own blocks, and keeps the source's labels.
 SOURCE_OF_ARRAY: WeakValueDictionary[str, Source] = WeakValueDictionary()
+_VALUES_IN_A_SPARSE_CHUNK = 2**20
 
 
 class DaskSource(Source):
@@ -28,11 +30,30 @@ class DaskSource(Source):
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunksize
         self.sparse = hasattr(array._meta, "tocsr")
 
+    def holding(self, array: Any) -> DaskSource:
+        """Give this source's labels to an array that is made from its own."""
+        return self.changed(array=array, shape=array.shape, chunks=array.chunksize)
+
+    def _take(self, positions: Sequence[int]) -> Source:
+        leading = [ALL] * (self.feature_axis % len(self.shape))
+        return self.holding(self.array[*leading, list(positions)])
+
+    @property
+    def n_stored(self) -> int:
+        size = math.prod(self.shape)
+        if not self.sparse:
+            return size
+        # Counting would compute the array, so each chunk is taken to be of a usual size.
+        return min(size, self.array.numblocks[0] * _VALUES_IN_A_SPARSE_CHUNK)
+
     def read(self, rows: slice, columns: slice = ALL) -> Any:
         return unmasked(self.array[(rows, columns)[: len(self.shape)]].compute())
 
+    def fingerprint(self) -> None:
+        """Give None: the files say nothing of what the graph does with them."""
+
     def locations(self) -> list[str]:
-        return stored_inputs(self.array.dask)
+        return [*super().locations(), *stored_inputs(self.array.dask)]
 
     def row_edges(self, n_rows: int) -> list[int]:
         """Give block edges about ``n_rows`` apart, joining small chunks and cutting large ones."""
@@ -51,13 +72,18 @@ class DaskSource(Source):
 
 def stored_inputs(holder: Any) -> list[str]:
     """List the stored arrays that a task graph or a model holds, in its closures too."""
-    return sorted(set(_walk(holder)))
+    return sorted({place for source in _walk(holder) for place in source.locations()})
 
 
-def _walk(holder: Any) -> Iterator[str]:
+def stored_sources(holder: Any) -> list[Source]:
+    """Give those stored arrays as sources, which can say whether they have changed."""
+    return [source for source in _walk(holder) if source.locations()]
+
+
+def _walk(holder: Any) -> Iterator[Source]:
     import zarr
 
-    from hdmv.io.zarr_source import store_location
+    from hdmv.io.zarr_source import ZarrSource
 
     pending, seen = [holder], set()
     while pending:
@@ -66,11 +92,12 @@ def _walk(holder: Any) -> Iterator[str]:
             continue
         seen.add(id(held))
         if isinstance(held, Source):
-            yield from held.locations()
+            yield held
         elif isinstance(held, zarr.Array):
-            yield from filter(None, [store_location(held)])
+            yield ZarrSource(held)
         elif isinstance(held, np.ndarray):
-            yield from filter(None, [mapped_file(held)])
+            if mapped_file(held):
+                yield ArraySource(held)
         elif isinstance(held, FunctionType):
             pending += [held.__closure__, held.__defaults__]
         elif not str(type(held).__module__).startswith("distributed"):  # Futures hold the client.

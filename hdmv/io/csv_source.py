@@ -1,0 +1,266 @@
+"""Read a CSV or TSV file. Opening it checks every row, and notes where its pieces start."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hdmv.dtypes import FLOAT64
+from hdmv.io.columns import column_notes, listed, pick_columns
+from hdmv.io.csv_cells import resembles_number
+from hdmv.io.csv_layout import CsvHead, CsvLayout, Record, records
+from hdmv.io.files import COMPRESSIONS, File, Unpacked, reading, require
+from hdmv.io.parquet_source import arrow_matrix
+from hdmv.io.pieces import TableSource
+from hdmv.io.source import Source
+
+_PIECE_BYTES = 4 * 2**20
+# The layout is judged from this many lines, or from fewer if they are long.
+_HEAD_LINES, _FEWEST_HEAD_LINES, _HEAD_BYTES = 200, 12, 2**20
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
+
+
+@dataclass
+class _Parsed:
+    """The whole rows at the start of some text."""
+
+    values: np.ndarray
+    n_bytes: int
+    n_lines: int
+    blank_lines: list[int] = field(default_factory=list)
+
+
+class CsvSource(TableSource):
+    """A delimited text file. A row is read, or skipped as blank, or refused by its line number."""
+
+    def __init__(
+        self, file: File, columns: Any = None, encoding: str | None = None, **options: Any
+    ) -> None:
+        require("pyarrow.csv", "tables", "Reading CSV")
+        self.file, self.dtype = _seekable_utf8(file, encoding), FLOAT64
+        lines = self._head(_HEAD_LINES + options.get("skip_lines", 0))
+        texts = [self._decoded(line, number) for number, line in enumerate(lines, 1)]
+        texts[:1] = [text.removeprefix("\ufeff") for text in texts[:1]]
+        head = CsvHead(texts, file, **options)
+        self.layout: CsvLayout = head.layout
+        self.header = self.layout.header
+        if self.header == [str(i) for i in range(self.layout.width)]:
+            self.header = None
+        self.label_columns = [j for j, is_numeric in enumerate(head.is_numeric) if not is_numeric]
+        self.start = sum(map(len, lines[: self.layout.n_leading_lines]))
+        if not self.start and lines[0].startswith(codecs.BOM_UTF8):
+            self.start = len(codecs.BOM_UTF8)
+        if columns is None:
+            used, left_out = head.obvious_columns()
+            self.label_columns = list(left_out)
+            self._scan(used, left_out)
+        else:
+            self._scan(pick_columns(columns, self.header, self.layout.width))
+
+    def _reopen(self, positions: Sequence[int]) -> Source:
+        twin = self.changed()
+        twin._scan(positions)
+        return twin
+
+    def _head(self, n_lines: int) -> list[bytes]:
+        with self.file.open() as stream:
+            text = b""
+            while more := stream.read(max(_HEAD_BYTES, len(text))):
+                text += more
+                lines = text.splitlines(keepends=True)
+                if (
+                    len(more) >= _HEAD_BYTES
+                    and len(lines) > n_lines - _HEAD_LINES + _FEWEST_HEAD_LINES
+                ):
+                    return lines[:-1][:n_lines]
+        return text.splitlines(keepends=True)[:n_lines]
+
+    def _decoded(self, line: bytes, number: int) -> str:
+        try:
+            text = line.decode()
+        except UnicodeDecodeError:
+            text = "\0"
+        if "\0" in text:
+            raise ValueError(
+                f"Line {number} of {self.file} is not UTF-8 text. Give its --encoding "
+                "(encoding=), such as cp1252 or utf-16."
+            )
+        return text
+
+    def _scan(self, used: Sequence[int], left_out: dict[int, str] | None = None) -> None:
+        """Parse the whole file once, keeping only where each piece lies and what was skipped."""
+        self.used, self.pieces = list(used), []
+        sizes, blank_lines, has_values = [], [], np.zeros(len(used), bool)
+        offset, line, text = self.start, self.layout.n_leading_lines + 1, b""
+        with self.file.open() as stream:
+            stream.seek(offset)
+            while True:
+                text += (more := stream.read(max(_PIECE_BYTES, len(text))))
+                is_last = not (more and stream.read(1) and stream.seek(-1, 1))
+                # A carriage return at the very end may be the first half of a line's ending.
+                end = len(text) if is_last else max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+                parsed = self._parse(text[:end], line, is_last)
+                self.pieces.append((offset, offset + parsed.n_bytes, line))
+                sizes.append(len(parsed.values))
+                blank_lines += parsed.blank_lines
+                has_values |= ~np.isnan(parsed.values).all(axis=0)
+                if is_last:
+                    self._refuse_total(text, line + parsed.n_lines - 1)
+                    break
+                offset, line = offset + parsed.n_bytes, line + parsed.n_lines
+                text = text[parsed.n_bytes :]
+        if not sum(sizes):
+            raise ValueError(f"{self.file} has no rows of data.")
+        self.kept: Any = slice(None)
+        self.notes = self.layout.notes
+        if left_out is not None:
+            if has_values.any() and not has_values.all():
+                self.kept = np.flatnonzero(has_values)
+                left_out |= {used[j]: "empty" for j in np.flatnonzero(~has_values)}
+                used = [used[j] for j in self.kept]
+            reasons = {self._name(j): reason for j, reason in left_out.items()}
+            self.notes += column_notes([self._name(j) for j in used], reasons)
+        if blank_lines:
+            self.notes += (f"Skipped blank lines: {listed(blank_lines)}.",)
+        self.columns = self.header and [self.header[j] for j in used]
+        self.chosen = [self._name(j) for j in used]
+        self._set_pieces(sizes, len(used))
+
+    def _name(self, column: int) -> str | int:
+        return (self.header and self.header[column]) or column
+
+    def _refuse_total(self, text: bytes, last_line: int) -> None:
+        lines = text[-_HEAD_BYTES:].decode(errors="replace").splitlines() or [""]
+        filled = [i for i, line in enumerate(lines) if re.search(r"\w", line)] or [0]
+        label = lines[filled[-1]].split(self.layout.delimiter)[0].strip(' "')
+        if _TOTAL.fullmatch(label) and text.count(label.encode()) == 1:
+            raise ValueError(
+                f"Line {last_line - (len(lines) - 1 - filled[-1])} of {self.file} starts with "
+                f"{label!r}, so it seems to sum up the table. Delete it, or rename it if it is not."
+            )
+
+    def _decode(self, piece: int) -> np.ndarray:
+        start, stop, line = self.pieces[piece]
+        values = self._parse(self.file.read(start, stop), line, is_last=True).values
+        if len(values) != self.edges[piece + 1] - self.edges[piece]:
+            raise ValueError(f"{self.file} has changed since it was opened.")
+        return values[:, self.kept]
+
+    def _parse(self, text: bytes, first_line: int, is_last: bool) -> _Parsed:
+        parsed = self._parse_plain(text, first_line) or self._parse_rows(text, first_line, is_last)
+        if codes := self.layout.notation.missing_numbers():
+            parsed.values[np.isin(parsed.values, codes)] = np.nan
+        return parsed
+
+    def _parse_plain(self, text: bytes, first_line: int) -> _Parsed | None:
+        """Parse with Arrow, where each line is one row of plain numbers."""
+        import pyarrow
+        from pyarrow import csv as arrow
+
+        lines, notation = text.splitlines(), self.layout.notation
+        if not lines or (b'"' in text and any(line.count(b'"') % 2 for line in lines)):
+            return None
+        names = [str(j) for j in range(self.layout.width)]
+        types = {names[j]: pyarrow.float64() for j in self.used}
+        try:
+            table = arrow.read_csv(
+                pyarrow.BufferReader(text),
+                arrow.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+                arrow.ParseOptions(delimiter=self.layout.delimiter),
+                arrow.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=list(notation.missing),
+                    decimal_point=notation.decimal,
+                ),
+            )
+        except pyarrow.ArrowInvalid:
+            return None
+        values = arrow_matrix(table.columns, FLOAT64)
+        blank_lines = [first_line + i for i, line in enumerate(lines) if not line]
+        may_be_blank = self.label_columns and np.isnan(values).all(axis=1).any()
+        if len(values) + len(blank_lines) != len(lines) or may_be_blank:
+            return None
+        return _Parsed(values, len(text), len(lines), blank_lines)
+
+    def _parse_rows(self, text: bytes, first_line: int, is_last: bool) -> _Parsed:
+        """Parse field by field, which takes more notations and can say what is wrong, and where."""
+        lines = text.splitlines(keepends=True)
+        texts = (self._decoded(line, number) for number, line in enumerate(lines, first_line))
+        rows, blank_lines, n_lines = [], [], 0
+        try:
+            for row in records(texts, self.layout.delimiter, first_line):
+                n_lines = row.last_line - first_line + 1
+                # Where rows have no labels, one of separators alone is a row of missing values.
+                if any(row.cells) or (
+                    len(row.cells) == self.layout.width and not self.label_columns
+                ):
+                    rows.append(self._values(row))
+                else:
+                    blank_lines.append(row.line)
+        except csv.Error as error:
+            if is_last or "unexpected end of data" not in str(error):
+                raise ValueError(
+                    f"Line {first_line + n_lines} of {self.file} has a quotation mark that is out "
+                    f"of place or never closed ({error}). Repair it."
+                ) from None
+        values = np.array(rows, FLOAT64).reshape(-1, len(self.used))
+        return _Parsed(values, sum(map(len, lines[:n_lines])), n_lines, blank_lines)
+
+    def _values(self, row: Record) -> np.ndarray:
+        width, place = self.layout.width, f"Line {row.line} of {self.file}"
+        if len(row.cells) < width or any(row.cells[width:]):
+            raise ValueError(
+                f"{place} has {len(row.cells)} field{'s' * (len(row.cells) > 1)}, and the table "
+                f"has {width}: {self.layout.delimiter.join(row.cells)[:60]!r}. Repair or delete it."
+            )
+        numbers = [self.layout.notation.number(row.cells[j]) for j in self.used]
+        if None in numbers:
+            column = self.used[numbers.index(None)]
+            cell = row.cells[column]
+            if resembles_number(cell):
+                fix = "Write plain numbers, give the --decimal mark (decimal=)"
+            else:
+                fix = "Repair or delete it, declare it with --missing (missing=)"
+            raise ValueError(
+                f"{place} has {cell[:40]!r} in column {self._name(column)!r}, which is not a "
+                f"number. {fix}, or leave the column out with --columns (columns=)."
+            )
+        return np.array(numbers, FLOAT64)
+
+
+def _seekable_utf8(file: File, encoding: str | None) -> File | Unpacked:
+    try:
+        name = codecs.lookup(encoding or "utf-8").name
+    except LookupError:
+        raise ValueError(f"There is no text encoding {encoding!r}.") from None
+    compression = COMPRESSIONS.get("".join(file.suffixes[-1:]))
+    if compression is None and name.startswith("utf-8"):
+        return file
+    return Unpacked(file, partial(_as_utf8, compression, name))
+
+
+@contextmanager
+def _as_utf8(compression: str | None, encoding: str, file: File) -> Iterator[Any]:
+    from fsspec.compression import compr
+
+    with reading(file, f"{encoding} text"), file.open() as raw:
+        text = io.TextIOWrapper(compr[compression](raw, mode="rb"), encoding, newline="")
+        yield _Encoded(text)
+
+
+@dataclass
+class _Encoded:
+    text: io.TextIOWrapper
+
+    def read(self, size: int) -> bytes:
+        return self.text.read(size).encode()
