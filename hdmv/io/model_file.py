@@ -5,21 +5,36 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import zarr
 
 from hdmv import __version__
+from hdmv.dtypes import output_dtype
+from hdmv.io.chunk_files import ChunkFiles
+from hdmv.io.readers import open_source
+from hdmv.io.source import Source
 from hdmv.storable import STORABLE_TYPES, Storable
 
 FORMAT, FORMAT_VERSION = "hdmv-model", 1
 
 
-def write_model(model: Storable, store: Any) -> None:
-    """Write a model into an empty store."""
+@dataclass(frozen=True, eq=False)
+class StreamedArray:
+    """A source's values, as part of a model. They are written by chunks, and loaded unread."""
+
+    source: Source
+    chunks: tuple[int, ...]
+    #: Given ``write(index, values)``, calls it for each chunk.
+    fill: Callable[[Callable[[tuple[int, ...], Any], None]], None]
+
+
+def write_model(model: Storable, store: Any, standalone: bool = True) -> None:
+    """Write a model into an empty store. Unless ``standalone``, stored data are only named."""
     group = zarr.open_group(store, mode="w", zarr_format=3)
-    description = _Encoder(group).encode(model, "model")
+    description = _Encoder(group, standalone).encode(model, "model")
     group.attrs.update(
         format=FORMAT, format_version=FORMAT_VERSION, hdmv_version=__version__, model=description
     )
@@ -46,8 +61,8 @@ def read_model(store: Any, find_type: Callable[[str], type[Storable]]) -> Any:
 
 
 class _Encoder:
-    def __init__(self, group: zarr.Group) -> None:
-        self.group = group
+    def __init__(self, group: zarr.Group, standalone: bool) -> None:
+        self.group, self.standalone = group, standalone
         # Holding each value keeps its id from being reused.
         self.written: dict[int, tuple[str, Any]] = {}
 
@@ -74,6 +89,8 @@ class _Encoder:
             return {"type": type(value).__name__, "state": self._fields(value._state(), name)}
         if isinstance(value, np.ndarray):
             return self._array(value, name)
+        if isinstance(value, StreamedArray):
+            return self._streamed(value, name)
         raise ValueError(f"A model file cannot hold {name}, which is a {type(value).__name__}.")
 
     def _fields(self, fields: dict[str, Any], name: str) -> dict[str, Any]:
@@ -93,6 +110,30 @@ class _Encoder:
             config={"write_empty_chunks": True},
         )[...] = values
         return {"array": name}
+
+    def _streamed(self, streamed: StreamedArray, name: str) -> dict[str, Any]:
+        source = streamed.source
+        if not self.standalone and source.location and source.fingerprint():
+            return {"source": source.location, "options": source.options}
+        is_masked = isinstance(getattr(source, "values", None), np.ma.MaskedArray)
+        array = self.group.create_array(
+            name,
+            shape=source.shape,
+            dtype=output_dtype(source.dtype) if is_masked else source.dtype,
+            chunks=streamed.chunks,
+            compressors=zarr.codecs.ZstdCodec() if source.sparse else None,
+            config={"write_empty_chunks": True},
+        )
+        files = None if source.sparse else ChunkFiles.of(array)
+
+        def write(index: tuple[int, ...], values: Any) -> None:
+            if files is None:
+                array.blocks[index] = values.toarray() if hasattr(values, "toarray") else values
+            else:
+                files.write(index, values)
+
+        streamed.fill(write)
+        return {"streamed": name}
 
 
 class _Decoder:
@@ -117,13 +158,20 @@ class _Decoder:
             case {"values": items, "dtype": dtype, "shape": shape}:
                 self.built[name] = np.array(self.decode(items, name), dtype).reshape(shape)
             case {"array": key}:
-                array = self.group[key]
-                if array.nchunks_initialized != array.nchunks:  # Zarr would give zeros.
-                    raise KeyError(f"chunks of {key}")
-                self.built[name] = array[...]
+                self.built[name] = self._whole(key)[...]
+            case {"streamed": key}:
+                self.built[name] = self._whole(key)
+            case {"source": location, "options": options}:
+                self.built[name] = open_source(location, **options)
             case _:
                 return entry
         return self.built[name]
+
+    def _whole(self, key: str) -> zarr.Array:
+        array = self.group[key]
+        if array.nchunks_initialized != array.nchunks:  # Zarr would give zeros.
+            raise KeyError(f"chunks of {key}")
+        return array
 
     def _fields(self, fields: dict[str, Any], name: str) -> dict[str, Any]:
         return {key: self.decode(entry, f"{name}.{key}") for key, entry in fields.items()}

@@ -17,12 +17,14 @@ from hdmv.storable import Storable
 RANK_TOLERANCE = 1e-10
 # A dependent column is rounded at each step of the sum that made it.
 _ROUNDING_MARGIN = 4.0
-# How far from white a projection on the span may leave the training rows.
-_PROJECTION_TOLERANCE = 1e-7
-# Up to this condition number a direct ``eigh`` is accurate to 1e-8.
-_DIRECT_CONDITION = 1e7
+#: How far from white a projection on the span may leave the training rows.
+PROJECTION_TOLERANCE = 1e-7
+#: Up to this condition number a direct ``eigh`` is accurate to 1e-8.
+DIRECT_CONDITION = 1e7
 # Past this spread of singular values only a Jacobi SVD finds the small ones.
 _JACOBI_CONDITION = 1e9
+# Products of rows resolve every direction once their correlations are this well conditioned.
+_RESOLVED_CONDITION = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,18 +88,37 @@ def decompose(
     return Decomposition(eigenvalues, *factors, varying)
 
 
+def proves_rank(eigenvalues: np.ndarray, variance: np.ndarray, floor: float) -> bool:
+    """Say whether falling eigenvalues from a direct ``eigh`` are accurate, and none counts as 0."""
+    largest, smallest = eigenvalues[0], eigenvalues[-1]
+    largest_correlation = min(len(variance), largest / variance.min())
+    cut = max(RANK_TOLERANCE * largest_correlation * variance.max(), floor)
+    return bool(smallest > max(largest / DIRECT_CONDITION, cut))
+
+
+def graded(products: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+    """Decompose ``B = P s V'`` from ``B B'``, where the rows of ``B`` may differ in scale.
+
+    Gives ``s``, ``P``, the ``T`` with ``V = B' T``, and whether the products could resolve them.
+    If not, ``P' B`` has rows that are nearer to orthogonal.
+    """
+    lengths = np.sqrt(products.diagonal())
+    values, vectors = np.linalg.eigh(products / lengths / lengths[:, None])
+    roots = np.sqrt(np.maximum(values, np.finfo(float).eps * values[-1]))
+    rotation, singular, left = _svd((vectors * roots).T * lengths)
+    to_axes = (vectors / roots) @ rotation / lengths[:, None]
+    return singular, left, to_axes, bool(values[0] > values[-1] / _RESOLVED_CONDITION)
+
+
 def _direct(covariance: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...] | None:
     """Use one ``eigh`` where its result proves both its own accuracy and full rank."""
     variance = covariance.diagonal()
     if variance.max() > 1e4 * variance.min():
         return None
     eigenvalues, axes = np.linalg.eigh(covariance)
-    smallest, largest = eigenvalues[0], eigenvalues[-1]
-    largest_correlation = min(len(variance), largest / variance.min())
-    cut = max(RANK_TOLERANCE * largest_correlation * variance.max(), floor.max())
-    if smallest <= max(largest / _DIRECT_CONDITION, cut):
-        return None
     eigenvalues, axes = eigenvalues[::-1].copy(), axes[:, ::-1]
+    if not proves_rank(eigenvalues, variance, floor.max()):
+        return None
     spreads = np.sqrt(eigenvalues)
     return eigenvalues, axes, axes / spreads, (axes * spreads).T
 
@@ -115,7 +136,7 @@ def _scaled(covariance: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]
     whitener = (vectors / roots) @ rotation  # For now, of the standardised columns.
     if not kept.all():
         projecting = axes / spreads * scales[:, None]
-        allowed = max(_PROJECTION_TOLERANCE, 2 * _off_white(whitener, correlation))
+        allowed = max(PROJECTION_TOLERANCE, 2 * _off_white(whitener, correlation))
         if _off_white(projecting, correlation) <= allowed:
             whitener = projecting
     return spreads**2, axes, whitener / scales[:, None], rotation.T @ root

@@ -1,0 +1,242 @@
+"""Apply gains to rows on the ``gram`` route.
+
+A band of rows takes one sweep over the columns to get its scores, from its products with the
+training rows, and one more to lay the stretched scores out as a sum of training rows. The
+training rows themselves skip the first sweep, because the fit has their scores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hdmv.buffers import block_buffer
+from hdmv.dtypes import FLOAT32, FLOAT64, output_dtype
+from hdmv.engine.blocks import map_rows
+from hdmv.engine.column_source import cut, for_blocks
+from hdmv.engine.columns import ColumnGraph, band_height, is_small, located_error
+from hdmv.engine.gram_training import COPIED_BYTES, TrainingRows, View
+from hdmv.engine.plan import Footprint, Job
+from hdmv.io.source import ArraySource, Source
+from hdmv.kernels.wide import centred_columns, column_tiles
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """The scores of rows are ``((rows - centre) * weights) @ view.T @ mixing``."""
+
+    centre: np.ndarray
+    weights: np.ndarray
+    view: View
+    mixing: np.ndarray
+    #: The training rows' scores.
+    known: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """Stretched scores come out as ``scores @ mixing.T @ view + offset``.
+
+    What lies outside the span is added as the centred rows times ``through``, less the scores
+    times ``in_span``.
+    """
+
+    view: View
+    mixing: np.ndarray
+    through: np.ndarray | None = None
+    in_span: np.ndarray | float = 0.0
+    offset: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class GramMap:
+    """Score rows, stretch the scores and expand them.
+
+    Without a scoring the rows are scores, and without an expansion the result is. With
+    ``squared``, it is the squared length of the stretched scores and of the part outside the span.
+    """
+
+    training: TrainingRows
+    scoring: Scoring | None
+    stretch: np.ndarray
+    expansion: Expansion | None
+    #: Whether the fit has shown float32 products to be accurate enough for float32 output.
+    is_mild: bool
+    squared: bool = False
+
+    def __call__(self, source: Source, job: Job) -> Any:
+        held = self.training.source
+        dtype = FLOAT64 if self.squared else output_dtype(source.dtype)
+        held_bytes = held.shape[0] * held.shape[1] * held.dtype.itemsize
+        if held.in_memory and held_bytes <= COPIED_BYTES and not self._may_be_training(source):
+            # Rows of any number stream past a basis that every task can hold.
+            footprint = Footprint(per_row=8 * (source.shape[1] + 3 * held.shape[0]))
+            function = _WholeRows(self, job, dtype)
+            return map_rows(source, function, job, self.row_shape, dtype, footprint=footprint)
+        return self.by_columns(source, job, dtype, source.lazy)
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row's result."""
+        if self.squared:
+            return ()
+        return (len(self.stretch if self.expansion is None else self.training.mean),)
+
+    def _may_be_training(self, source: Source) -> bool:
+        is_known = self.scoring is not None and self.scoring.known is not None
+        return is_known and source.shape == self.training.source.shape
+
+    def by_columns(
+        self, source: Source, job: Job, dtype: np.dtype, lazy: bool, in_task: bool = False
+    ) -> Any:
+        """Apply the map to bands of rows, in blocks of columns."""
+        n_training = self.training.source.shape[0]
+        height = band_height(source, job, 8 * n_training, least=n_training)
+        training, blocks = self.training.for_blocks(height, job)
+        may_match = not in_task and self._may_be_training(source)
+        is_stamped = may_match and training.stamp and source.fingerprint() == training.stamp
+        width = blocks[0].stop if self.scoring else source.shape[1]
+        reader = training.reader if is_stamped else for_blocks(source, height, width, job)
+        is_fast = self.is_mild and dtype == FLOAT32
+        sweeps = _Sweeps(self, training, reader, source.columns, job.nan_policy, dtype, is_fast)
+        eager = in_task or (not lazy and is_small(source) and is_small(training.source))
+        graph = ColumnGraph(sweeps, job, eager=eager)
+
+        matches = bool(is_stamped)
+        if may_match and not is_stamped:
+            matches = graph.total("matches", blocks, merge=min)
+        bands, tokens = cut(source.shape[0], height), []
+        for rows in bands:
+            products = None
+            if self.scoring is not None and matches is not True:
+                products = graph.total("products", blocks, rows, matches)
+            scores = graph.call("scores", rows, products, matches)
+            if self.expansion is None:
+                tokens.append(graph.call("finished", scores, 0.0))
+                continue
+            mixed = graph.call("mixed", scores, matches)
+            if self.squared:
+                outside = graph.total("outside_squares", blocks, rows, mixed, matches)
+                tokens.append(graph.call("finished", scores, outside))
+            else:
+                tokens += [graph.call("expanded", part, rows, mixed, matches) for part in blocks]
+        parts = blocks if self.expansion else [slice(0, len(self.stretch))]
+        return graph.array(tokens, [bands] if self.squared else [bands, parts], dtype, lazy)
+
+
+@dataclass(frozen=True, eq=False)
+class _WholeRows:
+    """The map as a block function."""
+
+    map: GramMap
+    job: Job
+    dtype: np.dtype
+
+    def __call__(self, block: np.ndarray, out: np.ndarray) -> None:
+        out[:] = self.map.by_columns(ArraySource(block), self.job, self.dtype, False, True)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sweeps:
+    """The tasks of a map. ``matches`` says that the source holds the training rows."""
+
+    map: GramMap
+    training: TrainingRows
+    source: Source
+    names: Any
+    nan_policy: str
+    dtype: np.dtype
+    is_fast: bool
+
+    def matches(self, columns: slice) -> bool:
+        return self.training.are_in(columns, self.source)
+
+    def products(self, columns: slice, rows: slice, matches: bool) -> Any:
+        scoring = self.map.scoring
+        if matches or scoring is None:
+            return 0.0
+        basis = self._basis(columns, rows, scoring.view, matches)
+        tiles = zip(self._centred(columns, rows, scoring.weights), basis, strict=True)
+        products = (tile @ basis_tile.T for tile, (_, basis_tile) in tiles)
+        return sum(products, np.zeros(1))
+
+    def scores(self, rows: slice, products: Any, matches: bool) -> np.ndarray:
+        scoring = self.map.scoring
+        if scoring is None:
+            block = self.source.read(rows, slice(0, self.source.shape[1]))
+            scores = np.array(block.toarray() if self.source.sparse else block, FLOAT64)
+            self._check(scores, block, rows, slice(0, 0))
+        elif matches and scoring.known is not None:
+            return scoring.known[rows]
+        else:
+            scores = products @ scoring.mixing
+        scores[~np.isfinite(scores).all(axis=1)] = np.nan
+        return scores
+
+    def finished(self, scores: np.ndarray, outside: Any) -> np.ndarray:
+        stretched = scores * self.map.stretch
+        if self.map.squared:
+            return np.einsum("ij,ij->i", stretched, stretched) + outside
+        return stretched.astype(self.dtype)
+
+    def mixed(self, scores: np.ndarray, matches: bool) -> np.ndarray:
+        """Give the share of each of the view's rows in each result."""
+        expansion: Any = self.map.expansion
+        stretch = 0.0 if self.map.squared else self.map.stretch
+        if self._leaves_span(matches):
+            stretch = stretch - expansion.in_span
+        return ((scores * stretch) @ expansion.mixing.T).astype(self._precision)
+
+    def expanded(self, columns: slice, rows: slice, mixed: np.ndarray, matches: bool) -> np.ndarray:
+        expansion: Any = self.map.expansion
+        out = block_buffer((len(mixed), columns.stop - columns.start), self.dtype)
+        passed = None
+        if self._leaves_span(matches):
+            passed = self._centred(columns, rows, expansion.through)
+        for part, tile in self._basis(columns, rows, expansion.view, matches):
+            if passed is None and expansion.offset is None:
+                np.matmul(mixed, tile, out=out[:, part])
+                continue
+            total = mixed @ tile
+            if passed is not None:
+                total += next(passed)
+            offset = 0.0 if expansion.offset is None else expansion.offset[columns][part]
+            np.add(total, offset, out=out[:, part])
+        return out
+
+    def outside_squares(self, columns: slice, rows: slice, mixed: Any, matches: bool) -> Any:
+        if not self._leaves_span(matches):
+            return 0.0
+        outside = self.expanded(columns, rows, mixed, matches)
+        return np.einsum("ij,ij->i", outside, outside)
+
+    @property
+    def _precision(self) -> np.dtype:
+        return FLOAT32 if self.is_fast else FLOAT64
+
+    def _leaves_span(self, matches: bool) -> bool:
+        expansion: Any = self.map.expansion
+        is_spanned = matches and len(self.map.stretch) == self.training.n - 1
+        return expansion.through is not None and not is_spanned
+
+    def _basis(self, columns: slice, rows: slice, view: View, matches: bool) -> Iterator[Any]:
+        source = self.source if matches else None
+        return self.training.tiles(columns, view, self._precision, rows.stop - rows.start, source)
+
+    def _centred(self, columns: slice, rows: slice, weights: np.ndarray) -> Iterator[np.ndarray]:
+        scoring: Any = self.map.scoring
+        block, height = self.source.read(rows, columns), rows.stop - rows.start
+        centre, weights, marks = scoring.centre[columns], weights[columns], np.ones(height)
+        for part, values, start in column_tiles(block, max(height, self.training.n)):
+            tile, sums = centred_columns(
+                values, start, centre[part], weights[part], marks, self._precision
+            )
+            self._check(sums, block, rows, columns)
+            yield tile
+
+    def _check(self, sums: np.ndarray, block: Any, rows: slice, columns: slice) -> None:
+        if self.nan_policy != "omit" and not np.isfinite(sums).all():
+            raise located_error(block, rows, columns, self.names)
