@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -16,18 +15,12 @@ from hdmv.estimators.base import Estimator
 from hdmv.io.readers import is_instance, open_source
 from hdmv.io.source import Source
 from hdmv.kernels.affine import AffineMap
+from hdmv.kernels.blas import blas_threads_for
 from hdmv.kernels.moments import Moments
 
 
 class UnsupportedError(NotImplementedError, ValueError):
     """Options that do not go together. It is also the error that scikit-learn raises for them."""
-
-
-def check_number(name: str, value: Any, least: float = 0.0, most: float = np.inf) -> None:
-    """Refuse a parameter that is not a number in a closed range."""
-    number: Any = value
-    if not (isinstance(value, Real) and least <= number <= most):
-        raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}.")
 
 
 def require_memory(what: str, n_bytes: int, job: Job, advice: str = "") -> None:
@@ -97,7 +90,8 @@ class Tool(Estimator):
                 self.n_features_in_ = len(X.mean)
             else:
                 raise ValueError(f"{name} needs the rows themselves, not their moments.")
-            self._fit(X, y, self._job())
+            with blas_threads_for(self.n_features_in_):
+                self._fit(X, y, self._job())
         return self
 
     def _moments(self, data: Source | Moments, job: Job) -> Moments:

@@ -11,7 +11,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from hdmv.buffers import block_buffer
 from hdmv.dtypes import output_dtype, relative_rounding
-from hdmv.engine.blocks import map_rows, reduce_rows
+from hdmv.engine.blocks import as_dask, map_rows, reduce_rows
 from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.plan import Footprint, Job
 from hdmv.engine.spectrum import Request, require_rows
@@ -29,7 +29,7 @@ from hdmv.multivariate.base import (
     require_covariance,
     restored,
 )
-from hdmv.multivariate.rows import add_each, open_weights
+from hdmv.multivariate.rows import add_each, dense, open_weights
 
 
 class CCA(RegressorMixin, MultiOutputMixin, Transformer):
@@ -223,13 +223,7 @@ def _as_columns(y: Source) -> Source:
         return open_source(y)
     if isinstance(y, ArraySource):
         return open_source(y.values[:, None])
-    from hdmv.engine.blocks import as_dask
-
     return open_source(as_dask(y, Job.of())[:, None])
-
-
-def _dense(targets: Any) -> np.ndarray:
-    return targets.toarray() if hasattr(targets, "toarray") else targets
 
 
 def _complete_targets(targets: np.ndarray, numbers: np.ndarray, nan_policy: str) -> np.ndarray:
@@ -247,7 +241,7 @@ class _JointMoments:
     checks_values = True
 
     def __call__(self, block: np.ndarray, targets: Any, numbers: np.ndarray) -> Moments:
-        targets = _dense(targets)
+        targets = dense(targets)
         dtype = np.promote_types(output_dtype(block.dtype), output_dtype(targets.dtype))
         joined = block_buffer((len(block), block.shape[1] + targets.shape[1]), dtype)
         np.concatenate([block, targets], axis=1, out=joined)
@@ -265,7 +259,7 @@ class _SquaredErrors:
     def __call__(
         self, block: np.ndarray, targets: Any, numbers: np.ndarray, weights: Any = None
     ) -> tuple[Any, ...]:
-        targets = _dense(targets)
+        targets = dense(targets)
         kept = _complete_targets(targets, numbers, self.nan_policy)
         weights = (np.ones(len(block)) if weights is None else weights)[kept]
         predicted = np.empty(targets.shape)

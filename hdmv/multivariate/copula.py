@@ -65,8 +65,8 @@ class GaussianCopula(OneToOneFeatureMixin, TransformerMixin, Tool):
 
     def _fit(self, data: Source, y: Any, job: Job) -> None:
         require_covariance(data.shape, job)
-        width, rng = data.shape[1], np.random.default_rng(self.random_state)
-        self.marginals_ = find_marginals(data, job, int(self.n_quantiles), rng)
+        width, seed = data.shape[1], self.random_state
+        self.marginals_ = find_marginals(data, job, int(self.n_quantiles), seed)
         self.marginal_error_ = self.marginals_.errors
         footprint = Footprint(per_row=8 * width, per_task=24 * width**2)
         function = _ScoreMoments(self.marginals_)

@@ -12,10 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from hdmv.engine.plan import Job
 from hdmv.engine.spectrum import require_rows
-from hdmv.estimators.base import check_choice, check_count
+from hdmv.estimators.base import check_choice, check_count, check_range
 from hdmv.io.source import Source
-from hdmv.kernels.blas import one_blas_thread
-from hdmv.multivariate.base import check_number, largest_entry_signs, linear_map
+from hdmv.multivariate.base import largest_entry_signs, linear_map
 from hdmv.multivariate.gaussian import LOG_TWO_PI, LatentGaussian
 from hdmv.multivariate.rows import gather_rows
 
@@ -24,7 +23,6 @@ _LEAST_NOISE = 1e-12
 # Past this ratio of variance to noise, an eigensolver's rounding shows in the likelihood.
 _LARGEST_EIGH_RATIO = 1e6
 _ROTATION_TOLERANCE, _ROTATION_STEPS = 1e-6, 100
-_SERIAL_WIDTH = 256
 
 
 class FactorAnalysis(LatentGaussian):
@@ -80,7 +78,7 @@ class FactorAnalysis(LatentGaussian):
     def _check_parameters(self) -> None:
         if self.n_components is not None:
             check_count("n_components", self.n_components, least=0)
-        check_number("tol", self.tol)
+        check_range("tol", self.tol, 0, np.inf)
         check_count("max_iter", self.max_iter)
         check_choice("svd_method", self.svd_method, ("randomized", "lapack"))
         check_choice("rotation", self.rotation, (None, "varimax", "quartimax"))
@@ -108,11 +106,7 @@ class FactorAnalysis(LatentGaussian):
             moments = self._moments(data, job)
             n_rows, self.mean_ = moments.n, moments.mean
             sample = _Covariance(matrix=moments.covariance(ddof=0))
-        if self.n_features_in_ <= _SERIAL_WIDTH:
-            with one_blas_thread():  # Threads only slow down eigenproblems this small.
-                loadings = self._maximise(sample, n_rows, noise)
-        else:
-            loadings = self._maximise(sample, n_rows, noise)
+        loadings = self._maximise(sample, n_rows, noise)
         loadings *= largest_entry_signs(loadings)
         self.components_ = (_rotated(loadings, self.rotation) if self.rotation else loadings).T
 

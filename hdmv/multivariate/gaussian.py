@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,39 +17,35 @@ LOG_TWO_PI = float(np.log(2 * np.pi))
 
 
 @dataclass(frozen=True, eq=False)
-class SquaredNorm:
-    """The block function ``offset + factor * |(block - centre) @ matrix|^2``."""
+class LogDensity:
+    """The block function ``peak - squares / 2``, given the one for squared distances."""
 
-    centre: np.ndarray
-    matrix: np.ndarray
-    factor: float = 1.0
-    offset: float = 0.0
+    squares: Callable[[np.ndarray, np.ndarray], None]
+    peak: float
     checks_values = True
 
     def __call__(self, block: np.ndarray, out: np.ndarray) -> None:
-        for rows, centred in centred_tiles(block, self.centre, FLOAT64):
-            out[rows] = self.offset + self.factor * self._squares(centred)
-
-    def _squares(self, centred: np.ndarray) -> np.ndarray:
-        scores = centred @ self.matrix
-        return np.vecdot(scores, scores)
+        self.squares(block, out)
+        np.subtract(self.peak, out / 2, out=out)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _LowRankNorm(SquaredNorm):
-    """The same for ``variances`` along the columns of ``matrix`` and 1 elsewhere, once scaled."""
+@dataclass(frozen=True, eq=False)
+class _LowRankSquares:
+    """Squared distances for scaled columns with ``variances`` along ``axes`` and 1 across them."""
 
+    centre: np.ndarray
     scale: np.ndarray
+    axes: np.ndarray
     variances: np.ndarray
 
-    def _squares(self, centred: np.ndarray) -> np.ndarray:
-        centred /= self.scale
-        scores = centred @ self.matrix
-        squares = scores**2 @ (1 / self.variances)
-        if len(self.variances) < len(self.scale):
-            centred -= scores @ self.matrix.T
-            squares += np.vecdot(centred, centred)
-        return squares
+    def __call__(self, block: np.ndarray, out: np.ndarray) -> None:
+        for rows, centred in centred_tiles(block, self.centre, FLOAT64):
+            centred /= self.scale
+            scores = centred @ self.axes
+            out[rows] = scores**2 @ (1 / self.variances)
+            if len(self.variances) < len(self.scale):
+                centred -= scores @ self.axes.T
+                out[rows] += np.vecdot(centred, centred)
 
 
 def row_scores(model: Tool, X: Any, function: Any) -> Any:
@@ -95,11 +92,11 @@ class LatentGaussian(Transformer):
             precision += np.eye(len(scale)) - axes @ axes.T
         return precision / scale / scale[:, None]
 
-    def _log_density(self) -> SquaredNorm:
+    def _log_density(self) -> LogDensity:
         scale, axes, variances = self._invertible_structure()
         log_determinant = 2 * np.log(scale).sum() + np.log(variances).sum()
-        offset = -(len(scale) * LOG_TWO_PI + log_determinant) / 2
-        return _LowRankNorm(self.mean_, axes, -0.5, offset, scale=scale, variances=variances)
+        peak = -(len(scale) * LOG_TWO_PI + log_determinant) / 2
+        return LogDensity(_LowRankSquares(self.mean_, scale, axes, variances), peak)
 
     def score_samples(self, X: Any) -> Any:
         """Give each row's log-likelihood under the model. It is lazy if ``X`` is."""

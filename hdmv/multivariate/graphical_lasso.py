@@ -8,10 +8,11 @@ import numpy as np
 from sklearn import covariance
 
 from hdmv.engine.plan import Job
-from hdmv.estimators.base import check_choice, check_count
+from hdmv.estimators.base import check_choice, check_count, check_range
 from hdmv.io.source import Source
-from hdmv.multivariate.base import Tool, check_number
-from hdmv.multivariate.gaussian import LOG_TWO_PI, SquaredNorm, mean_score, row_scores
+from hdmv.kernels.quadratic import QuadraticForm
+from hdmv.multivariate.base import Tool
+from hdmv.multivariate.gaussian import LOG_TWO_PI, LogDensity, mean_score, row_scores
 from hdmv.multivariate.rows import gather_rows
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -71,7 +72,7 @@ class GraphicalLasso(Tool):
 
     def _check_parameters(self) -> None:
         for name in ("alpha", "tol", "enet_tol", "eps"):
-            check_number(name, getattr(self, name))
+            check_range(name, getattr(self, name), 0, np.inf)
         check_count("max_iter", self.max_iter, least=0)
         check_choice("mode", self.mode, ("cd", "lars"))
         check_choice("covariance", self.covariance, (None, "precomputed"))
@@ -102,8 +103,8 @@ class GraphicalLasso(Tool):
             solved = covariance.GraphicalLasso(covariance="precomputed", **options).fit(sample)
         except FloatingPointError as error:
             raise IllConditionedError(
-                "The covariance is too ill-conditioned for the graphical lasso. Raise alpha, or "
-                "standardise the columns."
+                "The covariance is too ill-conditioned for the graphical lasso. Raise alpha, "
+                "lower enet_tol, or standardise the columns."
             ) from error
         self.covariance_, self.precision_ = solved.covariance_, solved.precision_
         self.costs_, self.n_iter_ = solved.costs_, solved.n_iter_
@@ -116,10 +117,10 @@ class GraphicalLasso(Tool):
     def mahalanobis(self, X: Any) -> Any:
         """Give each row's squared distance from the location, as scikit-learn does."""
         root = np.linalg.cholesky(self.get_precision())
-        return row_scores(self, X, SquaredNorm(self.location_, root))
+        return row_scores(self, X, QuadraticForm(self.location_, root))
 
     def score(self, X_test: Any, y: Any = None) -> float:
         """Give the mean Gaussian log-likelihood of the rows."""
         root = np.linalg.cholesky(self.get_precision())
-        offset = np.log(root.diagonal()).sum() - len(root) * LOG_TWO_PI / 2
-        return mean_score(self, X_test, SquaredNorm(self.location_, root, -0.5, offset))
+        peak = np.log(root.diagonal()).sum() - len(root) * LOG_TWO_PI / 2
+        return mean_score(self, X_test, LogDensity(QuadraticForm(self.location_, root), peak))

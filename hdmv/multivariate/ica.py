@@ -18,10 +18,10 @@ from hdmv.engine.linear import float32_suffices
 from hdmv.engine.plan import Job
 from hdmv.engine.routes import find_spectrum
 from hdmv.engine.spectrum import Request, require_rows
-from hdmv.estimators.base import check_choice, check_count
+from hdmv.estimators.base import check_choice, check_count, check_range
 from hdmv.io.source import ArraySource, Source
 from hdmv.kernels.tiles import centred_tiles
-from hdmv.multivariate.base import Transformer, check_number, linear_map
+from hdmv.multivariate.base import Transformer, linear_map
 from hdmv.multivariate.pca import leading_axes
 from hdmv.multivariate.rows import add_each
 
@@ -94,10 +94,10 @@ class FastICA(Transformer):
         check_choice("whiten", self.whiten, ("unit-variance", "arbitrary-variance", False))
         check_choice("whiten_solver", self.whiten_solver, ("svd", "eigh"))
         check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol)
+        check_range("tol", self.tol, 0, np.inf)
         if not callable(self.fun):
             check_choice("fun", self.fun, _CONTRASTS)
-            check_number("alpha", (self.fun_args or {}).get("alpha", 1), 1, 2)
+            check_range("alpha", (self.fun_args or {}).get("alpha", 1), 1, 2)
 
     def _fit(self, data: Source, y: Any, job: Job) -> None:
         require_rows(data.shape[0], 1)

@@ -11,14 +11,13 @@ from hdmv.dtypes import relative_rounding
 from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.plan import Job
 from hdmv.engine.spectrum import Request
-from hdmv.estimators.base import check_choice, check_count
+from hdmv.estimators.base import check_choice, check_count, check_range
 from hdmv.io.source import Source
 from hdmv.kernels.affine import AffineMap
 from hdmv.kernels.moments import Moments
 from hdmv.multivariate.base import (
     Transformer,
     UnsupportedError,
-    check_number,
     largest_entry_signs,
     linear_map,
 )
@@ -97,7 +96,7 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
         super()._check_parameters()
         check_choice("solver", self.solver, ("svd", "lsqr", "eigen"))
         check_shrinkage(self.solver, self.shrinkage, self.covariance_estimator)
-        check_number("tol", self.tol)
+        check_range("tol", self.tol, 0, np.inf)
         if self.n_components is not None:
             check_count("n_components", self.n_components)
 
@@ -174,7 +173,7 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
         most = min(len(self.classes_) - 1, self.n_features_in_)
         if (count := self.n_components or most) > most:
             raise ValueError(
-                f"n_components cannot be larger than min(n_features, n_classes - 1), which is {most}."
+                f"n_components cannot be larger than min(n_features, n_classes - 1) = {most}."
             )
         self.xbar_ = self.priors_ @ self.means_
         if total is None:

@@ -16,10 +16,12 @@ from scipy.special import ndtri
 from hdmv.engine.blocks import reduce_rows
 from hdmv.engine.plan import Footprint, Job
 from hdmv.engine.spectrum import require_rows
-from hdmv.io.source import RowNumbers, Source
+from hdmv.engine.survey import survey
+from hdmv.io.source import ALL, Source
 from hdmv.kernels.jit import strict_kernel
-from hdmv.kernels.tiles import tiles
+from hdmv.kernels.tiles import check_block, kernel_ready, tiles
 from hdmv.multivariate.base import require_memory
+from hdmv.multivariate.rows import dense
 from hdmv.storable import Storable
 
 _SAMPLED_ROWS_PER_KNOT = 16
@@ -58,19 +60,16 @@ class Marginals(Storable):
             out[:, j] = values if (knots[used] % 1).any() else np.rint(values)
 
 
-def find_marginals(source: Source, job: Job, n_knots: int, rng: np.random.Generator) -> Marginals:
+def find_marginals(source: Source, job: Job, n_knots: int, seed: Any) -> Marginals:
     """Find the marginals of a source in two passes."""
     n_rows, width = source.shape
     n_knots, n_sampled = min(n_knots, n_rows), min(n_rows, _SAMPLED_ROWS_PER_KNOT * n_knots)
     table_bytes = 16 * width * 2 ** n_knots.bit_length()
-    needed = 16 * n_sampled * width + 8 * table_bytes
+    needed = 32 * n_sampled * (width + 2) + 4 * table_bytes
     require_memory("The marginals", needed, job, ", or lower n_quantiles")
-    sampler = _Sample(np.sort(rng.choice(n_rows, n_sampled, replace=False)))
-    n_used, lowest, highest, parts = reduce_rows(
-        source, sampler, job, merge=_merge_samples, along=[RowNumbers(n_rows)], label="Sampling"
-    )
-    require_rows(n_used, 1)
-    knots = _knots(np.vstack([lowest, highest, *parts]), n_knots)
+    extremes, sample = survey(source, job, n_sampled, seed, _Extremes.of)
+    require_rows(n_used := extremes.n, 1)
+    knots = _knots(sample.read(ALL), extremes, n_knots)
     footprint = Footprint(per_task=3 * table_bytes)
     counts = reduce_rows(source, _Counts(knots), job, footprint=footprint, label="Ranking")
     between, at = counts[..., 0], counts[..., 1]
@@ -81,13 +80,13 @@ def find_marginals(source: Source, job: Job, n_knots: int, rng: np.random.Genera
     return Marginals(knots, ndtri(ranks / (n_used + 1)), between.max(axis=1) / (n_used + 1))
 
 
-def _knots(sample: np.ndarray, n_knots: int) -> np.ndarray:
+def _knots(sample: np.ndarray, extremes: _Extremes, n_knots: int) -> np.ndarray:
     # Cosine spacing crowds the knots into the tails, where normal scores change fastest.
     levels = (1 - np.cos(np.linspace(0, np.pi, n_knots))) / 2
-    places = np.rint(levels * (len(sample) - 1)).astype(int)
+    places = np.rint(levels * (len(sample) + 1)).astype(int)
     knots = np.full((sample.shape[1], 2 ** n_knots.bit_length()), np.inf)
-    for row, column in zip(knots, sample.T, strict=True):
-        ordered = np.sort(column)
+    for j, row in enumerate(knots):
+        ordered = np.r_[extremes.lowest[j], np.sort(sample[:, j]), extremes.highest[j]]
         distinct = np.unique(ordered)
         chosen = distinct if len(distinct) <= n_knots else np.unique(ordered[places])
         row[: len(chosen)] = chosen
@@ -95,21 +94,25 @@ def _knots(sample: np.ndarray, n_knots: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class _Sample:
-    """Gives a block's count, each column's extremes, and those of its rows that were drawn."""
+class _Extremes:
+    """The number of rows, and each column's least and greatest value."""
 
-    drawn: np.ndarray
+    n: int
+    lowest: np.ndarray
+    highest: np.ndarray
 
-    def __call__(self, block: np.ndarray, numbers: np.ndarray) -> tuple[Any, ...]:
+    @classmethod
+    def of(cls, block: Any, numbers: np.ndarray) -> _Extremes:
         lowest, highest = np.full(block.shape[1], np.inf), np.full(block.shape[1], -np.inf)
-        for _, tile in tiles(block):
-            _widen(tile, lowest, highest)
-        nearest = self.drawn.take(np.searchsorted(self.drawn, numbers), mode="clip")
-        return len(block), lowest, highest, [block[nearest == numbers]]
+        for start in range(0, block.shape[0], _TILE_ROWS):
+            tile = dense(block[start : start + _TILE_ROWS])
+            check_block(tile)
+            _widen(kernel_ready(tile), lowest, highest)
+        return cls(block.shape[0], lowest, highest)
 
-
-def _merge_samples(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    return a[0] + b[0], np.minimum(a[1], b[1]), np.maximum(a[2], b[2]), a[3] + b[3]
+    def __add__(self, other: _Extremes) -> _Extremes:
+        lowest = np.minimum(self.lowest, other.lowest)
+        return _Extremes(self.n + other.n, lowest, np.maximum(self.highest, other.highest))
 
 
 @dataclass(frozen=True, eq=False)

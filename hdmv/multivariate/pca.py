@@ -13,15 +13,15 @@ from hdmv.engine.linear import MatrixOperator
 from hdmv.engine.plan import Job
 from hdmv.engine.routes import choose_route, find_spectrum
 from hdmv.engine.spectrum import Request, require_rows
-from hdmv.estimators.base import check_choice, check_count
+from hdmv.estimators.base import check_choice, check_count, check_range
 from hdmv.kernels.affine import AffineMap
 from hdmv.kernels.moments import Moments
-from hdmv.multivariate.base import check_number, largest_entry_signs, linear_map, require_memory
+from hdmv.multivariate.base import largest_entry_signs, linear_map, require_memory
 from hdmv.multivariate.gaussian import LOG_TWO_PI, LatentGaussian
 
 ROUTES = ("auto", "covariance", "gram", "matrix-free")
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
-_RESIDUAL = 1e-8
+_RESIDUAL, _LEAST_SHARE = 1e-8, 1e-12
 # Past this order, a few components of data in memory come sooner by iteration than by LAPACK.
 _LARGEST_DIRECT_ORDER, _FEW = 2000, 1 / 50
 
@@ -97,7 +97,7 @@ class PCA(LatentGaussian):
         check_choice("whiten", self.whiten, (False, True))
         check_choice("svd_solver", self.svd_solver, _SOLVERS)
         check_choice("route", self.route, ROUTES)
-        check_number("tol", self.tol)
+        check_range("tol", self.tol, 0, np.inf)
 
     def _fit(self, data: Any, y: Any, job: Job) -> None:
         if isinstance(data, Moments):
@@ -152,7 +152,8 @@ class PCA(LatentGaussian):
     def _keep_spectrum(self, spectrum: Any, job: Job) -> None:
         self.route_, self.mean_ = spectrum.route, spectrum.mean
         self._spreads_ = getattr(spectrum, "spreads", None)
-        self._keep_variances(spectrum.eigenvalues, spectrum.eigenvalues.sum(), spectrum.n, job)
+        total = spectrum.eigenvalues.sum() if self._spreads_ is None else np.sum(self._spreads_**2)
+        self._keep_variances(spectrum.eigenvalues, total, spectrum.n, job)
         self._keep_axes(leading_axes(spectrum, min(self.n_components_, spectrum.rank), job))
 
     def _keep_variances(self, eigenvalues: np.ndarray, total: float, n_rows: int, job: Job) -> None:
@@ -170,8 +171,10 @@ class PCA(LatentGaussian):
         self.n_components_, self.n_samples_ = count, n_rows
         self.explained_variance_ratio_ = kept / total
         self.singular_values_ = np.sqrt(kept * (n_rows - 1))
-        rest = total - kept.sum() if self.route_ == "matrix-free" else variances[count:].sum()
-        self.noise_variance_ = float(max(rest, 0) / (most - count)) if count < most else 0.0
+        # The total also holds what was not computed, or was too faint to count towards the rank.
+        unlisted, rest = total - variances.sum(), variances[count:].sum()
+        rest += unlisted if unlisted > _LEAST_SHARE * total else 0
+        self.noise_variance_ = float(rest / (most - count)) if count < most else 0.0
 
     def _keep_axes(self, axes: np.ndarray) -> None:
         if missing := self.n_components_ - axes.shape[1]:

@@ -11,14 +11,15 @@ import numpy as np
 from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.plan import Job
 from hdmv.engine.spectrum import Request
-from hdmv.estimators.base import check_choice
+from hdmv.estimators.base import check_choice, check_range
 from hdmv.io.source import Source
 from hdmv.kernels.moments import Moments
+from hdmv.kernels.quadratic import QuadraticForm
 from hdmv.kernels.tiles import tiles
-from hdmv.multivariate.base import check_number, largest_entry_signs
+from hdmv.multivariate.base import largest_entry_signs
 from hdmv.multivariate.class_moments import ClassMoments, class_moments
 from hdmv.multivariate.discriminant import Discriminant, stand_in
-from hdmv.multivariate.gaussian import SquaredNorm
+from hdmv.multivariate.gaussian import LogDensity
 from hdmv.multivariate.labels import open_labels
 from hdmv.multivariate.shrinkage import (
     check_shrinkage,
@@ -43,26 +44,29 @@ class _QuadraticDiscriminant(Discriminant):
         pooled, inverter = found.pooled(), _Inverter(found, self.distance)
         self._keep_classes(pooled.classes, pooled.counts, pooled.means)
         inverses = list(map(inverter.invert, found.classes.tolist(), found.moments, covariances))
-        self._whiteners_ = [whitener for whitener, _ in inverses]
+        self._factors_ = [QuadraticForm.of(self.means_[0], root).factor for root, _ in inverses]
         self.log_determinants_ = np.array([logarithm for _, logarithm in inverses])
         if self.store_covariance:
             self.covariance_ = covariances
 
     def _scores(self) -> _ClassScores:
-        offsets = self._log_priors() - self.log_determinants_ / 2
-        parts = zip(self.means_, self._whiteners_, offsets, strict=True)
-        return _ClassScores([SquaredNorm(mean, root, -0.5, offset) for mean, root, offset in parts])
+        peaks = self._log_priors() - self.log_determinants_ / 2
+        forms = map(QuadraticForm, self.means_, self._factors_)
+        return _ClassScores(list(map(LogDensity, forms, peaks)))
+
+    def _principal(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        parts = [np.linalg.svd(factor[:, factor.any(axis=0)]) for factor in self._factors_]
+        return [(s[::-1] ** -2.0, axes[:, len(s) - 1 :: -1]) for axes, s, _ in parts]
 
     @property
     def scalings_(self) -> list[np.ndarray]:
         """Each class's variances along its principal axes, in falling order."""
-        return [np.linalg.svdvals(whitener)[::-1] ** -2.0 for whitener in self._whiteners_]
+        return [variances for variances, _ in self._principal()]
 
     @property
     def rotations_(self) -> list[np.ndarray]:
         """Each class's principal axes, as columns."""
-        axes = [np.linalg.svd(root, full_matrices=False).U[:, ::-1] for root in self._whiteners_]
-        return [part * largest_entry_signs(part) for part in axes]
+        return [axes * largest_entry_signs(axes) for _, axes in self._principal()]
 
 
 class QuadraticDiscriminantAnalysis(_QuadraticDiscriminant):
@@ -121,7 +125,7 @@ class QuadraticDiscriminantAnalysis(_QuadraticDiscriminant):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_choice("solver", self.solver, ("svd", "eigen"))
-        check_number("reg_param", self.reg_param, most=1)
+        check_range("reg_param", self.reg_param, 0, 1)
         check_shrinkage(self.solver, self.shrinkage, self.covariance_estimator)
 
     def _covariances(
@@ -167,8 +171,8 @@ class RegularizedDiscriminantAnalysis(_QuadraticDiscriminant):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_number("pooling", self.pooling, most=1)
-        check_number("shrinkage", self.shrinkage, most=1)
+        check_range("pooling", self.pooling, 0, 1)
+        check_range("shrinkage", self.shrinkage, 0, 1)
 
     def _covariances(
         self, data: Source, labels: list[Source], job: Job
@@ -232,9 +236,11 @@ def _inverse_within_span(root: np.ndarray, covariance: np.ndarray) -> np.ndarray
 
 @dataclass(frozen=True, eq=False)
 class _ClassScores:
-    parts: list[SquaredNorm]
+    parts: list[LogDensity]
 
     def __call__(self, block: np.ndarray, out: np.ndarray) -> None:
         for rows, tile in tiles(block):
-            for column, part in enumerate(self.parts):
-                part(tile, out[rows, column])
+            scores = np.empty((len(self.parts), len(tile)))
+            for part, of_class in zip(self.parts, scores, strict=True):
+                part(tile, of_class)
+            out[rows] = scores.T

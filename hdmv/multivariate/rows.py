@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hdmv.engine.blocks import reduce_rows
 from hdmv.engine.plan import Job
+from hdmv.engine.survey import survey
 from hdmv.io.readers import open_array
-from hdmv.io.source import Source
+from hdmv.io.source import ALL, Source
 from hdmv.multivariate.base import require_memory
 
 # The rows, their standardised copy, and an SVD with its workspace.
@@ -21,6 +21,11 @@ def add_each(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]
     return tuple(a + b for a, b in zip(first, second, strict=True))
 
 
+def dense(rows: Any) -> np.ndarray:
+    """Give dense or sparse rows as an array."""
+    return rows.toarray() if hasattr(rows, "toarray") else rows
+
+
 def require_room_for_rows(source: Source, job: Job, reason: str, advice: str = "") -> None:
     """Refuse to hold all the rows of a source that is too large."""
     n_bytes = _COPIES_OF_GATHERED_ROWS * 8 * source.shape[0] * source.shape[1]
@@ -30,11 +35,7 @@ def require_room_for_rows(source: Source, job: Job, reason: str, advice: str = "
 def gather_rows(source: Source, job: Job) -> np.ndarray:
     """Give all the complete rows in float64. For wide data they are smaller than a covariance."""
     require_room_for_rows(source, job, "With more columns than rows, the fit")
-    return np.concatenate(reduce_rows(source, _listed, job, label="Fitting"))
-
-
-def _listed(block: np.ndarray) -> list[np.ndarray]:
-    return [block.astype(np.float64)]
+    return survey(source, job, source.shape[0])[1].read(ALL)
 
 
 def open_weights(sample_weight: Any) -> list[Source]:

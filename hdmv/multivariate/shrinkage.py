@@ -10,9 +10,10 @@ from sklearn.base import clone
 
 from hdmv.engine.blocks import reduce_rows
 from hdmv.engine.plan import Footprint, Job
+from hdmv.estimators.base import check_range
 from hdmv.io.source import Source
 from hdmv.kernels.moments import block_moments
-from hdmv.multivariate.base import UnsupportedError, check_number
+from hdmv.multivariate.base import UnsupportedError
 from hdmv.multivariate.class_moments import ClassMoments, class_moments, class_rows
 from hdmv.multivariate.labels import encode
 
@@ -20,7 +21,7 @@ from hdmv.multivariate.labels import encode
 def check_shrinkage(solver: str, shrinkage: Any, estimator: Any) -> None:
     """Refuse what scikit-learn refuses."""
     if shrinkage not in (None, "auto"):
-        check_number("shrinkage, unless None or 'auto',", shrinkage, most=1)
+        check_range("shrinkage, unless None or 'auto',", shrinkage, 0, 1)
     if solver == "svd" and (shrinkage is not None or estimator is not None):
         raise UnsupportedError(
             "shrinkage and covariance_estimator are not supported with the 'svd' solver. Use "
