@@ -1,6 +1,8 @@
 """Time Mahalanobis distances against scikit-learn: ``python -m benchmarks.mahalanobis``."""
 
+import sys
 from functools import partial
+from pathlib import Path
 from timeit import default_timer
 
 import click
@@ -20,6 +22,7 @@ DATASETS = (
     Dataset(100_000, 300, "float32"),
     Dataset(100_000, 300, "float64"),
 )
+LARGE = Dataset(10_000_000, 100)
 HEADER = ("rows in memory", "hdmv", "scikit-learn", "NumPy", "times hdmv's", "error")
 
 
@@ -54,12 +57,26 @@ def table_row(dataset: Dataset) -> list[str]:
     return [str(dataset), *times, f"{peer / ours:.1f} x, {plain / ours:.1f} x", f"{error:.0e}"]
 
 
+def peak_memory(folder: Path) -> str:
+    """Score a 4 GB store with the command line's defaults, and give the time and the peak."""
+    source = harness.make_store(LARGE, folder)
+    with harness.scratch_store(folder) as target:
+        command = [sys.executable, "-m", "hdmv", "distance", str(source), str(target)]
+        run = harness.run_command([*command, "--method", "simplicial", "--delta", "2"])
+    return f"hdmv distance on {LARGE}: {run.seconds:.1f} s, peak memory {run.peak / 1e9:.2f} GB"
+
+
 @click.command()
+@click.option("--large", is_flag=True, help="Measure the memory on a 4 GB store instead.")
+@harness.folder_option
 @click.option("--scale", type=click.FloatRange(0.02), default=1.0, help="Multiplies the rows.")
-def main(scale: float) -> None:
+def main(scale: float, large: bool, folder: Path) -> None:
     """Fit and score rows in memory. The error is the largest relative one, against float64."""
     print(harness.describe_machine("scikit-learn"), end="\n\n")
-    harness.print_table(HEADER, [table_row(dataset.scaled(scale)) for dataset in DATASETS])
+    if large:
+        print(peak_memory(folder))
+    else:
+        harness.print_table(HEADER, [table_row(dataset.scaled(scale)) for dataset in DATASETS])
 
 
 if __name__ == "__main__":

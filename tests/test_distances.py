@@ -195,6 +195,16 @@ def test_duplicate_rows_and_constant_columns(model):
     assert (model.distance(moved)[0] > 50) == (not isinstance(model, MahalanobisDistance))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sharp", [MinimalVarianceDistance(k=5), WhiteningDistance()], ids=repr)
+def test_rounding_outside_the_span_is_not_distance(sharp, dtype, rng):
+    free = rng.standard_normal((3000, 5)) * [1e6, 1e3, 1, 1e-5, 1e-13]
+    X = np.column_stack([free, free[:, 0] + free[:, 1]]).astype(dtype)
+    model = clone(sharp).fit(X)
+    assert np.mean(model.distance(X) ** 2) == pytest.approx(5, rel=0.02)
+    assert model.distance(X[:1] + np.eye(6)[5] * 100)[0] > 100
+
+
 def test_a_far_point_on_the_strongest_axis_is_far():
     X = with_spectrum(np.repeat([8.0, 4, 1], [1, 100, 100]))
     model = MinimalVarianceDistance(k=2).fit(X)

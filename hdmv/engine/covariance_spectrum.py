@@ -14,6 +14,10 @@ from hdmv.kernels.quadratic import QuadraticForm
 from hdmv.spectral.decompose import decompose, noise_floor, varying_columns
 from hdmv.spectral.gains import Gains
 
+_EPSILON = float(np.finfo(np.float64).eps)
+# The error that a computed projection leaves, in roundings of the columns' spreads.
+_PROJECTION_ULPS = 30
+
 
 class CovarianceSpectrum(Spectrum):
     """A spectrum that keeps its moments and all its eigenvectors."""
@@ -45,6 +49,18 @@ class CovarianceSpectrum(Spectrum):
     def facts(self) -> dict[str, Any]:
         n_varying = int(self.parts.varying.sum())
         return {"n_constant": len(self.mean) - n_varying, "n_dropped": n_varying - self.rank}
+
+    def outside_variance(self) -> float:
+        if self.rank == self.parts.varying.sum():
+            return 0.0
+        projector = self._from_raw(self._outside_projector())
+        measured = np.sum(projector * (self.moments.covariance(self.ddof) @ projector))
+        resolution = _EPSILON * np.sum((self.spreads @ np.abs(projector)) ** 2)
+        # The covariance cannot show what is under its own rounding, so that part is predicted.
+        stored = self.moments.rounding_variance() * self.parts.varying
+        computed = (_PROJECTION_ULPS * _EPSILON * self.spreads) ** 2
+        predicted = (stored + computed) @ np.sum(projector**2, axis=1)
+        return float(max(measured if measured > resolution else 0.0, predicted))
 
     def whitener(self) -> np.ndarray:
         """Give the d x r matrix from centred rows, in their own units, to white scores."""

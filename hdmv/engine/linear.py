@@ -12,7 +12,7 @@ from hdmv.engine.blocks import map_rows
 from hdmv.engine.plan import Footprint, Job
 from hdmv.io.source import Source
 from hdmv.kernels.affine import AffineMap
-from hdmv.kernels.quadratic import QuadraticForm
+from hdmv.kernels.quadratic import QuadraticForm, Roots
 
 # A tenth of the error that float32 output is allowed.
 _FLOAT32_TOLERANCE = 1e-4
@@ -77,6 +77,15 @@ class QuadraticOperator:
         return cls(exact)
 
     def __call__(self, source: Source, job: Job) -> Any:
-        function = self.fast if self.fast and output_dtype(source.dtype) == FLOAT32 else self.exact
-        footprint = Footprint(shared=2 * function.factor.nbytes)
-        return map_rows(source, function, job, (), FLOAT64, footprint=footprint)
+        return self._map(source, job, self._form_for(source), FLOAT64)
+
+    def roots(self, source: Source, job: Job) -> Any:
+        """Give the lengths themselves, in the output type, with no second pass over the result."""
+        return self._map(source, job, Roots(self._form_for(source)), output_dtype(source.dtype))
+
+    def _form_for(self, source: Source) -> QuadraticForm:
+        return self.fast if self.fast and output_dtype(source.dtype) == FLOAT32 else self.exact
+
+    def _map(self, source: Source, job: Job, function: Any, dtype: np.dtype) -> Any:
+        footprint = Footprint(per_row=8, shared=2 * self.exact.factor.nbytes)
+        return map_rows(source, function, job, (), dtype, footprint=footprint)

@@ -91,6 +91,10 @@ class Spectrum(Storable):
         """Give a map under which Euclidean distance is the distance with these gains."""
         return self.operator(gains.roots())
 
+    def outside_variance(self) -> float:
+        """Estimate the variance that the training rows have in the directions counted as zero."""
+        return 0.0
+
     def reused(self, request: Request) -> Spectrum:
         """Give the spectrum that another request needs, without reading the data."""
         if (request.standardize, request.ddof) != (self.scale is not None, self.ddof):

@@ -10,12 +10,14 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from hdmv.dtypes import output_dtype
+from hdmv.engine.linear import QuadraticOperator
 from hdmv.engine.pairwise import pairwise
 from hdmv.engine.spectrum import Operator, Request, Spectrum
 from hdmv.estimators.base import SpectralEstimator, check_choice
 from hdmv.estimators.whitening import BaseWhitening, IterativeWhitening
 from hdmv.io.readers import open_source
 from hdmv.io.source import Source
+from hdmv.kernels.quadratic import take_roots
 from hdmv.spectral import distances as rules
 from hdmv.spectral.gains import Gains
 
@@ -39,7 +41,9 @@ class QuadraticDistance(OneToOneFeatureMixin, TransformerMixin, SpectralEstimato
 
     def _rule(self, spectrum: Spectrum) -> Gains:
         counts, width = spectrum.multiplicities, len(spectrum.mean)
-        return self._gains_for(spectrum.eigenvalues, dimension=width, multiplicities=counts)
+        gains = self._gains_for(spectrum.eigenvalues, dimension=width, multiplicities=counts)
+        noise = spectrum.outside_variance() if gains.outside else 0.0
+        return rules.above_noise(gains, spectrum.eigenvalues, noise)
 
     @cached_property
     def _form(self) -> Operator:
@@ -71,10 +75,12 @@ class QuadraticDistance(OneToOneFeatureMixin, TransformerMixin, SpectralEstimato
 
     def _distances(self, source: Source) -> Any:
         """Give the distances of an opened source's rows, flat."""
+        if isinstance(self._form, QuadraticOperator):
+            return self._form.roots(source, self._job())
         squares, dtype = self._squares(source), output_dtype(source.dtype)
         if isinstance(squares, np.ndarray):
-            return _roots(squares, dtype, out=squares)
-        return squares.map_blocks(_roots, dtype, meta=np.empty(0, dtype))
+            return take_roots(squares, dtype)
+        return squares.map_blocks(take_roots, dtype, meta=np.empty(0, dtype))
 
     def pairwise(self, A: Any, B: Any = None) -> Any:
         """Measure from each row of ``A`` to each row of ``B``.
@@ -156,13 +162,6 @@ class QuadraticDistance(OneToOneFeatureMixin, TransformerMixin, SpectralEstimato
             "efficiency": self.efficiency(),
             "sees_outside": bool(self.gains_.outside),
         }
-
-
-def _roots(squares: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None) -> np.ndarray:
-    roots = np.sqrt(squares, out=out)
-    if dtype == roots.dtype:
-        return roots
-    return np.minimum(roots, np.finfo(dtype).max, out=np.empty(roots.shape, dtype))
 
 
 class MahalanobisDistance(QuadraticDistance):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hdmv.buffers import block_buffer
 from hdmv.dtypes import FLOAT32, FLOAT64
 from hdmv.kernels import blas
 from hdmv.kernels.jit import kernel
@@ -84,6 +85,34 @@ class QuadraticForm:
     def in_float32(self) -> QuadraticForm:
         """Give the twin that multiplies in float32, and in float64 for rows that overflow it."""
         return QuadraticForm(self.centre, self.factor, self.factor.astype(FLOAT32))
+
+
+@dataclass(frozen=True, eq=False)
+class Roots:
+    """The block function that gives the square roots of a form."""
+
+    form: QuadraticForm
+    checks_values = True
+    accepts_sparse = True
+
+    def __call__(self, block: Any, out: np.ndarray) -> None:
+        squares = out if out.dtype == FLOAT64 else block_buffer(out.shape, FLOAT64)
+        self.form(block, squares)
+        take_roots(squares, out.dtype, out)
+
+
+def take_roots(squares: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None) -> np.ndarray:
+    """Give the roots of float64 squares in ``dtype``, no larger than it can hold."""
+    out = np.empty(len(squares), dtype) if out is None else out
+    _capped_roots(squares, float(np.finfo(dtype).max), out)
+    return out
+
+
+@kernel
+def _capped_roots(squares: np.ndarray, largest: float, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        root = np.sqrt(squares[i])
+        out[i] = largest if root > largest else root
 
 
 @kernel

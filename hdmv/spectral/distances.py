@@ -16,6 +16,8 @@ from hdmv.spectral.whitening import is_finite, is_whole
 
 # The repair of sign keeps a gain, over its target, above this share of those before it.
 _FLOOR = 0.1
+# The most that rounding outside the span may add to the training rows' mean squared distance.
+_NOISE_SHARE = 0.01
 # Keeps the square of an eigenvalue's share of the largest within float64.
 _SMALLEST_SHARE = 1e-140
 
@@ -204,6 +206,14 @@ def squared_gains(whitening: Gains, nodes: np.ndarray | None = None) -> Gains:
         return gains
     degree = len(whitening.recurrence.diagonal) + whitening.recurrence.lowest_power
     return replace(gains, recurrence=_polynomial_through(nodes, gains, 2 * degree + 1))
+
+
+def above_noise(gains: Gains, eigenvalues: np.ndarray, outside_variance: float) -> Gains:
+    """Lower the gain outside the span until the training rows' own rounding there is harmless."""
+    allowed = _NOISE_SHARE * float(gains.values @ eigenvalues)
+    if gains.outside * outside_variance <= allowed:
+        return gains
+    return replace(gains, outside=allowed / outside_variance)
 
 
 def _polynomial_through(nodes: np.ndarray, gains: Gains, terms: int) -> Recurrence:
