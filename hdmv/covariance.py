@@ -8,9 +8,9 @@ from hdmv.estimators.covariance import (
     BandedCovariance,
     BandedPrecision,
     EmpiricalCovariance,
-    SparsePrecision,
     LedoitWolf,
     ShrunkCovariance,
+    SparsePrecision,
     TaperedCovariance,
     ThresholdedCovariance,
 )
@@ -20,9 +20,9 @@ __all__ = [
     "BandedCovariance",
     "BandedPrecision",
     "EmpiricalCovariance",
-    "SparsePrecision",
     "LedoitWolf",
     "ShrunkCovariance",
+    "SparsePrecision",
     "TaperedCovariance",
     "ThresholdedCovariance",
 ]

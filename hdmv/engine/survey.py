@@ -18,7 +18,9 @@ from hdmv.engine.spectrum import require_rows
 from hdmv.io.source import ALL, ArraySource, RowNumbers, Source
 from hdmv.kernels.columns import ColumnSummary, SummariseColumns
 
-_SAMPLE_VALUES, _LEAST_ROWS, _ROWS_PER_COLUMN = 2**20, 2**14, 20
+#: A step that changes a smaller share of a sample's rows only chases its noise.
+SAMPLE_SLACK = 0.002
+_SAMPLE_VALUES, _USUAL_ROWS, _ROWS_PER_COLUMN = 2**20, (2**14, 2**16), 20
 # A sample is held beside a subset of itself, and beside the blocks of a pass.
 _COPIES_IN_THE_BUDGET = 4
 _PIECE_BYTES = 2**23
@@ -26,7 +28,7 @@ _PIECE_BYTES = 2**23
 
 def sample_size(width: int) -> int:
     """Give a number of rows from which a covariance of this width is well estimated."""
-    return max(_SAMPLE_VALUES // width, _LEAST_ROWS, _ROWS_PER_COLUMN * width)
+    return max(int(np.clip(_SAMPLE_VALUES // width, *_USUAL_ROWS)), _ROWS_PER_COLUMN * width)
 
 
 def rows_that_fit(width: int, job: Job) -> int:
@@ -56,9 +58,10 @@ def survey(
     if not columns.n:
         require_rows(0, 0)
     enlarged = min(n_rows, wanted * n_rows // columns.n)
+    is_short = enlarged > 2 * wanted  # Most rows are incomplete, which leaves too few.
     if not held:
-        return columns, RowSubset(source, _draw(n_rows, enlarged, seed))
-    if enlarged > 2 * wanted:  # Most rows are incomplete, which left too few.
+        return columns, RowSubset(source, _draw(n_rows, enlarged if is_short else wanted, seed))
+    if is_short:
         gather = _Gather(gather.summarise, _draw(n_rows, enlarged, seed))
         columns, parts = gather.run(source, job, wanted)
     return columns, ArraySource(np.concatenate([np.empty((0, width)), *parts]))

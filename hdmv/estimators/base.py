@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral, Real
@@ -21,6 +21,7 @@ from hdmv.engine.routes import choose_route, find_spectrum
 from hdmv.engine.spectrum import Request, Spectrum, require_rows
 from hdmv.io.readers import open_source
 from hdmv.io.source import Source
+from hdmv.kernels.blas import blas_threads_for
 from hdmv.kernels.moments import Moments
 from hdmv.spectral.gains import Gains
 from hdmv.storable import Storable
@@ -192,11 +193,13 @@ class SpectralEstimator(Estimator):
         """
         self._check_parameters()
         X = copy.copy(X) if X is self else X
-        with self._fitting():
+        with self._fitting(), ExitStack() as limits:
             if isinstance(X, Moments | Spectrum | SpectralEstimator):
                 self._adopt(X)
+                limits.enter_context(blas_threads_for(self.n_features_in_))
             else:
                 source = self._open_training(X)
+                limits.enter_context(blas_threads_for(min(source.shape)))
                 if self.covariance is None:
                     self.spectrum_ = find_spectrum(source, self._job(), self._request())
                 else:
@@ -206,9 +209,8 @@ class SpectralEstimator(Estimator):
                 getattr(self, name)
         return self
 
-    def _use(self, spectrum: Spectrum) -> None:
-        """Swap in a spectrum with the same eigenvalues, and rebuild what depends on it."""
-        self.spectrum_ = spectrum
+    def _rebuild(self) -> None:
+        """Make the fitted operators again, after a change to the spectrum's scales."""
         for name in self._derived:
             vars(self).pop(name, None)
             getattr(self, name)
@@ -285,7 +287,7 @@ class SpectralEstimator(Estimator):
     def moments_(self) -> Moments:
         """The training data's moments, on the ``covariance`` route."""
         self._require_fitted()
-        if not hasattr(type(self.spectrum_), "moments") and "moments" not in vars(self.spectrum_):
+        if "moments" not in dir(self.spectrum_):
             raise NoMomentsError(
                 f"A model on the {self.route_} route keeps no moments, so it cannot take more "
                 "rows. Fit it with route='covariance'."

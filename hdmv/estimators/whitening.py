@@ -16,6 +16,7 @@ from hdmv.io.readers import open_source
 from hdmv.spectral import scores
 from hdmv.spectral.gains import Gains
 from hdmv.spectral.whitening import (
+    check_converges,
     check_iteration,
     check_minimal_variance,
     full_whitening,
@@ -131,7 +132,6 @@ class BaseWhitening(OneToOneFeatureMixin, TransformerMixin, SpectralEstimator):
             "precision": spectrum.precision,
             "rank": rank,
             **spectrum.facts(),
-            **(spectrum.errors(self.gains_) if hasattr(spectrum, "errors") else {}),
             "condition_before": scores.condition_number(before),
             "condition_after": condition_after if np.isfinite(condition_after) else None,
             "wasserstein_before": scores.wasserstein(before, width, counts),
@@ -139,6 +139,7 @@ class BaseWhitening(OneToOneFeatureMixin, TransformerMixin, SpectralEstimator):
             "wasserstein_floor": None if rank is None else (width - rank) / width,
             "moment_condition": scores.moment_condition(after, counts),
             "white": rank is not None and bool(np.abs(after - 1).max() <= _WHITE_TOLERANCE),
+            **(spectrum.errors(self.gains_) if hasattr(spectrum, "errors") else {}),
         }
 
     def _sample_eigenvalues(self) -> tuple[np.ndarray, np.ndarray]:
@@ -313,6 +314,8 @@ class IterativeWhitening(BaseWhitening):
             if not isinstance(self.step, BaseWhitening):
                 raise ValueError(f"step must be one of hdmv's whitenings, not {self.step!r}.")
             self.step._check_parameters()
+            if self.max_iter is None and isinstance(self.step, MinimalVarianceWhitening):
+                check_converges(self.step.k, self.step.alpha, self.step.form)
 
     def _request(self) -> Request:
         request = super()._request()

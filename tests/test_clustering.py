@@ -1,0 +1,142 @@
+import dask.array as da
+import numpy as np
+import pytest
+from helpers import random_split, unreadable
+from scipy.spatial.distance import cdist
+from sklearn import cluster, datasets
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+from sklearn.utils.estimator_checks import check_estimator
+
+import hdmv
+from hdmv import KMeans, MinimalVarianceDistance
+
+
+def blobs(rows=900, columns=5, centres=4):
+    return datasets.make_blobs(rows, columns, centers=centres, cluster_std=3, random_state=0)
+
+
+def crossing(rng, rows):
+    """A thin cluster beside a round one, which Euclidean distance cuts wrongly."""
+    labels = rng.integers(0, 2, rows)
+    spreads = np.where(labels[:, None], [3, 0.1], [1, 1])
+    return rng.standard_normal((rows, 2)) * spreads + labels[:, None] * [2, 3.5], labels
+
+
+def test_equals_scikit_learn_from_the_same_start():
+    X = blobs()[0]
+    expected = cluster.KMeans(6, init=X[:6], n_init=1, tol=0).fit(X)
+    found = KMeans(6, init=X[:6], tol=0).fit(X)
+    np.testing.assert_allclose(found.cluster_centers_, expected.cluster_centers_)
+    np.testing.assert_array_equal(found.labels_, expected.labels_)
+    assert found.inertia_ == pytest.approx(expected.inertia_)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_labels_are_exact_where_float32_products_cannot_tell(scale, dtype, rng):
+    X = rng.standard_normal((3000, 7)) + 1e5 * rng.integers(0, 2, (3000, 1))
+    X = (X * scale).astype(dtype)
+    model = KMeans(8, n_init=1).fit(X)
+    squares = cdist(X, model.cluster_centers_, "sqeuclidean")
+    np.testing.assert_array_equal(model.predict(X), squares.argmin(axis=1))
+    assert model.inertia_ == pytest.approx(squares.min(axis=1).sum())
+
+
+def test_a_store_larger_than_the_sample_converges_under_any_chunking(rng, tmp_path):
+    X = blobs(40_000, 70, 3)[0].astype(np.float32)
+    hdmv.write(X, tmp_path / "x.zarr", chunks=(3000, 40))
+    expected = cluster.KMeans(3, n_init=3, tol=0, random_state=0).fit(X.astype(float))
+    for data in tmp_path / "x.zarr", da.from_array(X, chunks=(random_split(rng, len(X), 9), 70)):
+        model = KMeans(3).fit(data)
+        assert model.inertia_ == pytest.approx(expected.inertia_) and model.n_iter_ <= 3
+        assert adjusted_rand_score(model.predict(data).compute(), expected.labels_) == 1
+        np.testing.assert_array_equal(model.labels_, model.predict(X))
+
+
+def test_momentum_reaches_what_lloyd_does_on_shapeless_data(rng):
+    X = rng.random((30_000, 2))
+    found = KMeans(5, init=X[:5], memory="300kB").fit(da.from_array(X, chunks=(10_000, 2)))
+    expected = cluster.KMeans(5, init=X[:5], n_init=1, tol=0).fit(X)
+    assert found.inertia_ <= expected.inertia_ * 1.0001 and found.n_iter_ < expected.n_iter_
+    assert not hasattr(found, "labels_")
+
+
+@pytest.mark.parametrize(
+    ("name", "k", "median", "least"),
+    [("iris", 4, 0.9035, 0.9), ("wine", 3, 0.9165, 0.85), ("digits", 2, 0.715, 0.6)],
+)
+def test_the_thesis_version_reaches_its_adjusted_rand(name, k, median, least):
+    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    model = KMeans(y.max() + 1, MinimalVarianceDistance(k))
+    found = [
+        adjusted_rand_score(y, model.set_params(random_state=seed).fit_predict(X))
+        for seed in range(20)
+    ]
+    assert np.median(found) >= median and min(found) >= least
+
+
+@pytest.mark.parametrize(
+    "distance",
+    [
+        hdmv.MahalanobisDistance(),
+        hdmv.MahalanobisDistance(covariance=hdmv.covariance.OAS(), standardize=True),
+        hdmv.SimplicialDistance(k=2),
+        hdmv.SimplicialDistance(k=2, delta=1, n_simplices=200),
+    ],
+    ids=repr,
+)
+def test_own_covariances_find_what_euclidean_misses(distance, rng, tmp_path):
+    X, y = crossing(rng, 1000)
+    model = KMeans(2, distance).fit(X)
+    assert hdmv.purity(y, model.labels_) > 0.97 > 0.9 > hdmv.purity(y, KMeans(2).fit_predict(X))
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(hdmv.load(tmp_path / "model").predict(X), model.labels_)
+
+
+def test_own_covariances_are_refitted_on_all_rows_of_a_store(rng):
+    X, y = crossing(rng, 20_000)
+    lazy = da.from_array(X, chunks=(3000, 2))
+    model = KMeans(2, hdmv.MahalanobisDistance(), memory="2MB").fit(lazy)
+    assert sum(each.n_samples_seen_ for each in model.distances_) == len(X)
+    assert hdmv.purity(y, model.predict(lazy)) > 0.97
+
+
+@pytest.mark.parametrize("distance", [None, MinimalVarianceDistance()], ids=repr)
+def test_omitted_rows_are_labelled_minus_one(distance):
+    X = blobs()[0]
+    gappy = np.insert(X, 5, np.nan, axis=0)
+    with pytest.raises(ValueError, match="row 5, column 0"):
+        KMeans(4, distance).fit(gappy)
+    found = KMeans(4, distance, nan_policy="omit").fit_predict(gappy)
+    np.testing.assert_array_equal(found, np.insert(KMeans(4, distance).fit_predict(X), 5, -1))
+
+
+@pytest.mark.parametrize("distance", [None, MinimalVarianceDistance()], ids=repr)
+def test_no_cluster_stays_empty_while_there_are_distinct_rows(distance):
+    X = np.vstack([blobs()[0], np.full((1, 5), 1000)])
+    start = np.vstack([X[:2], X[-1], np.full((2, 5), -1e6)])
+    sizes = KMeans(5, distance, init=start).fit(X).cluster_sizes_
+    assert sizes.min() == 1 and sizes.sum() == len(X)
+    with pytest.warns(ConvergenceWarning, match="Only 2 distinct"):
+        KMeans(3, distance).fit(np.repeat(np.eye(2), 10, axis=0))
+
+
+@pytest.mark.parametrize(
+    "options", [{"n_clusters": 0}, {"n_clusters": 101}, {"init": "far"}, {"distance": 3}]
+)
+def test_bad_parameters_are_refused_before_reading(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        KMeans(**options).fit(unreadable((100, 3)))
+
+
+def test_purity():
+    assert hdmv.purity(list("xxxxxoxoooodxxddd"), [1] * 6 + [2] * 6 + [3] * 5) == 12 / 17
+    with pytest.raises(ValueError, match="one length"):
+        hdmv.purity([1, 2], [1])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("distance", [None, MinimalVarianceDistance(2)], ids=repr)
+def test_scikit_learn_checks(distance):
+    check_estimator(KMeans(3, distance, n_init=2))
