@@ -100,7 +100,8 @@ def table(folder: Path, scores: bool) -> None:
         run = run_function("benchmarks.routes:fit_and_apply", path, route, imports=IMPORTS)
         line = [route, str(run.value["passes"]), f"{run.peak / 1e6:,.0f} MB"]
         line += [f"{run.value[step]:.2f} s" for step in ("fit", "apply")]
-        white = scores and hdmv.load(f"{path}.model").transform(zarr.open_array(path)[:])
+        if scores:
+            white = hdmv.load(f"{path}.model").transform(zarr.open_array(path)[:])
         lines.append([*line, f"{score(white):.3f}" if scores else ""])
     print_table(["route", "passes", "peak", "fit", f"{ROWS_APPLIED} rows", "Wasserstein"], lines)
 

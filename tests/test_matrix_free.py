@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from scipy import sparse
 
 import hdmv
-from hdmv.cli.main import main
+from hdmv.cli.main import cli
 from hdmv.engine.matrix_free import leading_pairs
 from hdmv.engine.plan import Job
 from hdmv.engine.spectrum import Request
@@ -228,7 +228,9 @@ def test_shortcuts_cover_the_top_of_the_spectrum(route, power):
     model = free(route=route).fit(data)
     Z = model.transform(data)
     spreads = np.linalg.svd(Z, compute_uv=False) / np.sqrt(199)
-    assert spreads.max() < 2
+    exact = hdmv.MinimalVarianceWhitening().fit(data)
+    assert model.spectrum_.top >= exact.eigenvalues_[model.spectrum_.n_deflated]
+    assert spreads.max() < 2 * (exact.gains_.values * np.sqrt(exact.eigenvalues_)).max()
     assert wasserstein(spreads**2, 1500) <= exact_score(data, 5) + 0.01
     assert model.route_ == route and model.report()["wasserstein_after"] is None
 
@@ -249,8 +251,8 @@ def test_the_command_reports_passes_and_errors(tmp_path):
     np.save(tmp_path / "in.npy", X)
     command = ["whiten", str(tmp_path / "in.npy"), str(tmp_path / "out"), "--k", "4"]
     command += ["--route", "matrix-free", "--overwrite"]
-    result = CliRunner().invoke(main, command)
+    result = CliRunner().invoke(cli, command)
     assert "up to 9 passes" in result.stderr and "standard error" in result.stdout
-    report = json.loads(CliRunner().invoke(main, [*command, "--json"]).stdout)
+    report = json.loads(CliRunner().invoke(cli, [*command, "--json"]).stdout)
     found = score(zarr.open(tmp_path / "out")[:])
     assert abs(found - report["wasserstein_after"]) < 4 * report["wasserstein_after_error"]

@@ -6,8 +6,8 @@ import pytest
 import hdmv
 from tests.helpers import covariance, unreadable, with_spectrum
 
-EIGENVALUES = np.arange(1.0, 301) ** -0.7
-X = with_spectrum(EIGENVALUES, 320, mean=5.0)
+EIGENVALUES = np.arange(1.0, 241) ** -0.5
+X = with_spectrum(EIGENVALUES, 250, mean=5.0)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ class PolynomialOperator:
     """
 
     covariance: ImplicitCovariance
+    scale: np.ndarray | None
     vectors: np.ndarray
     gains: np.ndarray
     series: np.ndarray
@@ -100,8 +101,8 @@ class _Batches:
             rows.T.astype(FLOAT64).toarray(out=columns)
         if operator.kind != "backward":
             columns -= covariance.mean[:, None]
-            if covariance.scale is not None:
-                columns /= covariance.scale[:, None]
+            if operator.scale is not None:
+                columns /= operator.scale[:, None]
         scores = self._deflate(columns)
         if operator.kind == "form":
             return operator.gains @ scores**2 + np.maximum(self._form(columns), 0)
@@ -110,8 +111,8 @@ class _Batches:
         for coefficient, (_, term) in zip(operator.series, self._terms(columns), strict=False):
             add_multiple(coefficient, term, total)
         if operator.kind == "backward":
-            if covariance.scale is not None:
-                total *= covariance.scale[:, None]
+            if operator.scale is not None:
+                total *= operator.scale[:, None]
             total += covariance.mean[:, None]
         return total
 

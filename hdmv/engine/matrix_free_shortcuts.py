@@ -98,19 +98,20 @@ def fit(source: Source, job: Job, request: Request) -> MatrixFreeSpectrum:
         )
         trace = covariance.total_variance - deflated[0].sum()
         squares = rest[1] @ (rest[0] / top) ** 2
-        shares, counts = _rescaled(*shape, covariance.largest_rank - m, trace / top, squares)
+        shares, counts = _rescaled(shape, covariance.largest_rank - m, trace / top, squares)
         rest = top * shares, counts
     record = {"n_passes": 1 + sketches + lanczos.steps, "n_probes": n_probes, "seed": seed}
     return kind(covariance, deflated, rest, top, _GUARD_NODES, record)
 
 
 def _rescaled(
-    nodes: np.ndarray, weights: np.ndarray, count: int, trace: float, squares: float
+    shape: tuple[np.ndarray, np.ndarray], count: int, trace: float, squares: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give nodes in (0, 1] with the data's count and trace, and guards that reach up to 1.
 
     The guards supply what the stand-in lacks of the sum of squares, and at least one eigenvalue.
     """
+    nodes, weights = shape
     weights = weights * max(count, 1) / weights.sum()
     nodes = nodes * trace / (weights @ nodes)
     guards = np.linspace(1, 0, _GUARD_NODES, endpoint=False)

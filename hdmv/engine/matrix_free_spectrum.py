@@ -77,6 +77,11 @@ class MatrixFreeSpectrum(Spectrum):
         """The number of eigenpairs that are treated exactly."""
         return self.vectors.shape[1]
 
+    @property
+    def spreads(self) -> np.ndarray:
+        """The columns' standard deviations, which are 0 for constant ones."""
+        return np.sqrt(self.covariance.variances)
+
     def reused(self, request: Request) -> Spectrum:
         if request.polynomial_terms is None:
             raise ValueError(NEEDS_POLYNOMIAL.format(route=self.route))
@@ -112,7 +117,7 @@ class MatrixFreeSpectrum(Spectrum):
         gains = request.rule(fitted_to)
         if not request.whitens:
             return gains
-        rest = gains.values if fitted_to is not self else []
+        rest = gains.values if fitted_to is not self else np.empty(0)
         return replace(gains, values=np.append(self.eigenvalues[:m] ** -0.5, rest))
 
     def dips(self, gains: Gains) -> bool:
@@ -169,7 +174,9 @@ class MatrixFreeSpectrum(Spectrum):
             if function:
                 series = self._shortened(series)
         exact = convert(gains.values[:m])
-        return PolynomialOperator(self.covariance, self.vectors, exact, series, self.top, kind)
+        return PolynomialOperator(
+            self.covariance, self.scale, self.vectors, exact, series, self.top, kind
+        )
 
     def _shortened(self, series: np.ndarray) -> np.ndarray:
         length = np.flatnonzero(np.abs(series) > _SERIES_TOLERANCE * abs(series[0]))[-1] + 1

@@ -54,18 +54,19 @@ class TrainingData(Storable, Source):
         return super().locations()
 
     def verify(self, summarise: Callable[[], ColumnSummary]) -> None:
-        """Refuse data that differ from the fit's. They are read unless their files are untouched."""
-        source = self.source
+        """Refuse data that differ from the fit's. Untouched files need no reading."""
         try:
-            if self.recorded is not None and source.fingerprint() == self.recorded:
+            fingerprint = self.source.fingerprint() if self.location else None
+            if fingerprint is not None and fingerprint == self.recorded:
                 return
-            if self.location is not None:
-                source = open_source(self.location, **self.options)
-            found = summarise() if tuple(source.shape) == self.shape else None
+            if self.location is not None:  # The same values may now be laid out differently.
+                self.source = open_source(self.location, **self.options)
+            found = summarise() if tuple(self.source.shape) == self.shape else None
         except (OSError, ValueError) as error:
             raise self._refusal("are gone or cannot be read") from error
         if found is None or (found.n, str(found.checksum)) != (self.n_used, self.checksum):
             raise self._refusal("have changed since the fit")
+        self.recorded = fingerprint
 
     def _refusal(self, cause: str) -> ValueError:
         place = f" at {self.location}" if self.location else ""
@@ -84,7 +85,7 @@ class TrainingData(Storable, Source):
             )
         rows = self.read(slice(0, self.shape[0]))
         if not self.source.sparse:
-            return state | {"copy": {"values": np.asarray(rows)}, "recorded": None}
+            return state | {"copy": {"values": np.asarray(rows)}}
         rows = rows.tocsr()
         parts = {name: getattr(rows, name) for name in ("data", "indices", "indptr")}
-        return state | {"copy": parts, "recorded": None}
+        return state | {"copy": parts}

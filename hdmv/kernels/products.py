@@ -16,6 +16,7 @@ from hdmv.kernels.tiles import TILE_BYTES, centred_tiles, require_finite
 
 #: The d x b arrays that `ScatterProduct` and the merging of its results hold in one task.
 ARRAYS_IN_A_PRODUCT = 5
+_PANEL_BYTES = 6 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,28 +59,56 @@ def _add_sparse(
     out: np.ndarray,
 ) -> np.ndarray:
     # The scores are centred before they are multiplied back, so the mean is never squared.
-    n_vectors = vectors.shape[1]
-    at_zero, scores, totals = np.zeros(n_vectors), np.empty(n_vectors), np.zeros(n_vectors)
-    for j in range(len(mean)):
+    n_rows, (width, n_vectors) = len(starts) - 1, vectors.shape
+    at_zero, totals = np.zeros(n_vectors), np.zeros(n_vectors)
+    for j in range(width):
         for v in range(n_vectors):
             at_zero[v] -= mean[j] * vectors[j, v]
-    for i in range(len(starts) - 1):
-        for v in range(n_vectors):
-            scores[v] = at_zero[v]
-        for at in range(starts[i], starts[i + 1]):
-            j, value = columns[at], values[at]
+    # A panel of columns keeps its part of the vectors in cache, if the rows can fill it.
+    n_panels = min(vectors.nbytes // _PANEL_BYTES, len(values) // (4 * n_rows + 1)) + 1
+    panel = -(-width // n_panels)
+    buffer = np.empty((min(n_rows, max(1, _PANEL_BYTES // (8 * n_vectors))), n_vectors))
+    for first in range(0, n_rows, max(1, len(buffer))):
+        scores, tile_starts = buffer[: n_rows - first], starts[first : first + len(buffer) + 1]
+        for i in range(len(scores)):
             for v in range(n_vectors):
-                scores[v] += value * vectors[j, v]
-        for at in range(starts[i], starts[i + 1]):
-            j, value = columns[at], values[at]
+                scores[i, v] = at_zero[v]
+        _sweep(tile_starts, columns, values, panel, scores, vectors, False)
+        _sweep(tile_starts, columns, values, panel, scores, out, True)
+        for i in range(len(scores)):
             for v in range(n_vectors):
-                out[j, v] += value * scores[v]
-        for v in range(n_vectors):
-            totals[v] += scores[v]
-    for j in range(len(mean)):
+                totals[v] += scores[i, v]
+    for j in range(width):
         for v in range(n_vectors):
             out[j, v] -= mean[j] * totals[v]
     return totals
+
+
+@kernel
+def _sweep(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    panel: int,
+    by_row: np.ndarray,
+    by_column: np.ndarray,
+    transposed: bool,
+) -> None:
+    """Add ``block @ by_column`` to ``by_row``, or else ``block.T @ by_row`` to ``by_column``."""
+    reached, n_vectors = starts[:-1].copy(), by_row.shape[1]
+    for edge in range(panel, len(by_column) + panel, panel):
+        for i in range(len(by_row)):
+            at, stop = reached[i], starts[i + 1]
+            while at < stop and columns[at] < edge:
+                j, value = columns[at], values[at]
+                if transposed:
+                    for v in range(n_vectors):
+                        by_column[j, v] += value * by_row[i, v]
+                else:
+                    for v in range(n_vectors):
+                        by_row[i, v] += value * by_column[j, v]
+                at += 1
+            reached[i] = at
 
 
 @kernel

@@ -23,7 +23,7 @@ _FILLED = 1 / 8
 _DENSE_TILE_BYTES = 8 * TILE_BYTES
 _SORTED_ROWS = 2048
 
-Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
+Entries = tuple[np.ndarray, ...]
 
 
 def entries(block: Any) -> Entries:

@@ -89,7 +89,8 @@ class Lanczos:
         floor: float = 0.0,
     ) -> None:
         self.product, self.floor, self.n_probes = product, floor, len(probes)
-        self.dimension = np.count_nonzero(probes[0])
+        self.constant = np.flatnonzero(probes[0] == 0)
+        self.dimension = probes.shape[1] - len(self.constant)
         capacity = min(capacity, self.dimension)
         self.basis = np.empty((capacity, probes.shape[1]))
         self.projected = np.zeros((capacity, capacity))
@@ -131,6 +132,7 @@ class Lanczos:
         new, known = rotation[:, :count].T @ frame.T, self.basis[: self.end]
         # Normalising a short direction magnifies what rounding left of the earlier ones.
         new -= (new @ known.T) @ known
+        new[:, self.constant] = 0
         added = self.basis[self.end : self.end + count]
         np.matmul(np.linalg.inv(np.linalg.cholesky(new @ new.T)), new, out=added)
         self.end += count
