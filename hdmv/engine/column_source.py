@@ -54,17 +54,29 @@ def for_blocks(source: Source, height: int, width: int, job: Job) -> Source:
     """Give these data as a source that reads blocks of this shape at the cost of their size."""
     if isinstance(source, ColumnCopy) or (source.in_memory and not source.sparse):
         return source
-    if not (source.sparse or isinstance(source, DaskSource)):
-        chunk_height, chunk_width = map(min, source.chunks, source.shape)
+    if isinstance(source, DaskSource):
+        cluster = sys.modules.get("distributed")
+        if cluster and cluster.futures_of(source.array):  # The workers hold its blocks already.
+            return source
+    elif not source.sparse:
+        chunk_height, chunk_width = _grain(source)
         wasted = max(1, chunk_height / max(1, height)) * max(1, chunk_width / width)
         if wasted <= 2 or (_is_mapped(source) and height <= _MAPPED_FILES * chunk_height):
             return source
     return ColumnCopy(source, width, job)
 
 
+def _grain(source: Source) -> tuple[int, int]:
+    """Give the shape of the smallest part that is worth reading."""
+    height, width = map(min, source.chunks, source.shape)
+    if height == width == 1 and not all(file.is_local for file in source.files):
+        width = source.shape[1]  # A remote file gives out runs of bytes, which are whole rows.
+    return max(1, height), width
+
+
 def _is_mapped(source: Source) -> bool:
     """Say whether part of a chunk can be read without the rest."""
-    files = getattr(source, "_files", None)
+    files = getattr(source, "_chunk_files", None)
     return isinstance(files, ChunkFiles) and files.compressor is None
 
 
@@ -99,13 +111,16 @@ class ColumnCopy(Source):
     def _sparse_copy(self) -> Any:
         from scipy.sparse import csc_array
 
-        return csc_array(self.source.read(slice(0, self.shape[0])))
+        source = self.source
+        if isinstance(source, DaskSource):  # A task must not wait for its own cluster.
+            return csc_array(source.array.compute(scheduler="threads"))
+        return csc_array(source.read(slice(0, self.shape[0])))
 
     def _dense_copy(self) -> _Panels:
         source, (n_rows, n_columns) = self.source, self.shape
         if isinstance(source, DaskSource):
             return self._computed_copy(source.array)
-        height, width = map(min, source.chunks, self.shape)
+        height, width = _grain(source)
         chunk_bytes = height * width * self.dtype.itemsize
         if 2 * chunk_bytes > self.job.memory and not _is_mapped(source):
             raise ValueError(
@@ -129,14 +144,7 @@ class ColumnCopy(Source):
         is_masked = isinstance(array._meta, np.ma.MaskedArray)
         dtype = output_dtype(self.dtype) if is_masked else self.dtype
         panels = _Panels(self.shape, dtype, self.width, list(accumulate(array.chunks[1])))
-        cluster = sys.modules.get("distributed")
-        if cluster and cluster.futures_of(array):  # Only the cluster can give out its blocks.
-            edges = [pairwise([0, *accumulate(sizes)]) for sizes in array.chunks]
-            for rows, columns in product(*edges):
-                part = slice(*rows), slice(*columns)
-                panels[part] = self.source.read(*part)
-        else:
-            array.store(panels, lock=False, scheduler="threads", num_workers=self.job.threads)
+        array.store(panels, lock=False, scheduler="threads", num_workers=self.job.threads)
         return panels
 
 

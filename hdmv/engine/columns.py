@@ -47,7 +47,7 @@ class ColumnGraph:
         return self._task(_call, self.work, method, *arguments)
 
     def total(
-        self, method: str, blocks: Sequence[slice], *arguments: Any, merge: Merge = operator.add
+        self, method: str, blocks: Sequence[Any], *arguments: Any, merge: Merge = operator.add
     ) -> Any:
         """Merge ``work.method(columns, *arguments)`` over the blocks of columns, in their order."""
         n_tasks = 1 if self.eager else max(_TASKS_IN_A_SUM, 2 * self.job.threads)
@@ -73,10 +73,11 @@ class ColumnGraph:
         indices = list(np.ndindex(*map(len, axes)))
         if lazy:
             import dask.array as da
-            from dask.task_spec import Alias
+            from dask.task_spec import Task
 
             for index, token in zip(indices, tokens, strict=True):
-                self.layer[self.name, *index] = Alias((self.name, *index), token.key)
+                key, task = (self.name, *index), self.layer.pop(token.key)
+                self.layer[key] = Task(key, task.func, *task.args)
             chunks = tuple(tuple(part.stop - part.start for part in axis) for axis in axes)
             return da.Array(self.layer, self.name, chunks, meta=np.empty((0,) * len(axes), dtype))
         if self.eager and len(tokens) == 1:
@@ -111,10 +112,10 @@ def is_small(source: Source) -> bool:
     return source.in_memory and n_bytes <= BLOCK_BYTES
 
 
-def band_height(source: Source, job: Job, row_bytes: int, least: int = 0) -> int:
+def band_height(source: Source, job: Job, row_bytes: int) -> int:
     """Choose how many rows share one sweep over the columns, if each keeps ``row_bytes``."""
     most = max(1, job.memory // (16 * job.threads * row_bytes))
-    height = max(least, min(_BAND_ROWS, most))
+    height = min(_BAND_ROWS, most)
     if source.chunks[0] <= min(2 * height, most):
         height += -height % max(1, source.chunks[0])
     return max(1, min(height, source.shape[0]))

@@ -7,6 +7,7 @@ rank, which comes from the standardised columns, and more while small directions
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -92,29 +93,37 @@ class _Survey:
     training: TrainingRows
     standardize: bool
     probes: np.ndarray | None = None
+    #: A pilot reads only the columns before this one.
+    stop: float = np.inf
 
-    def complete_rows(self, columns: slice) -> np.ndarray:
+    def complete_rows(self, blocks: list[slice]) -> np.ndarray:
         complete = np.ones(self.training.n, bool)
-        complete[non_finite_cells(self.training.block(columns))[0]] = False
+        for columns in blocks:
+            complete[non_finite_cells(self.training.block(columns))[0]] = False
         return complete
 
-    def products(self, columns: slice) -> _Found:
-        training, n = self.training, self.training.n
-        dtype = FLOAT64 if self.probes is None else FLOAT32
-        total, probed, facts = np.zeros((n, n), dtype), np.zeros((2, n)), []
-        block = training.block(columns)
-        for part, values, start in wide.column_tiles(block, n):
+    def products(self, blocks: list[slice]) -> _Found:
+        n = self.training.n
+        total = np.zeros((n, n), FLOAT64 if self.probes is None else FLOAT32)
+        probed = np.zeros((2, n))
+        facts = [each for columns in blocks for each in self._add(columns, total, probed)]
+        return _Found(total, probed, tuple(facts))
+
+    def _add(self, columns: slice, total: np.ndarray, probed: np.ndarray) -> Iterator[np.ndarray]:
+        training, block = self.training, self.training.block(columns)
+        for part, values, start in wide.column_tiles(block, training.n):
             mean, squares = wide.column_moments(values, start, part.stop - part.start)
             if not np.isfinite(mean).all():
-                raise located_error(block, slice(0, n), columns, training.names)
+                raise located_error(block, slice(0, training.n), columns, training.names)
             noise = _rounding_squares(values[:, start:], mean, squares, training.source.dtype)
             weights = _weights(squares, squares > noise, self.standardize)
-            tile, digest = wide.centred_columns(values, start, mean, weights, training.marks, dtype)
-            wide.add_row_products(tile, total)
+            tile, digest = wide.centred_columns(
+                values, start, mean, weights, training.marks, total.dtype
+            )
+            wide.add_products_to_centre(tile, block[:, part], weights, total)
             if self.probes is not None:
                 wide.add_probed_products(tile, self.probes, probed)
-            facts.append(np.stack([mean, squares, noise, digest]))
-        return _Found(total, probed, tuple(facts))
+            yield np.stack([mean, squares, noise, digest])
 
 
 def _rounding_squares(values: Any, mean: Any, squares: Any, dtype: np.dtype) -> np.ndarray:
@@ -179,10 +188,11 @@ def _fit_in_float32(survey: _Survey, job: Job) -> GramFactors | None:
     n_pilot = _PILOT_COLUMNS_PER_ROW * n
     if output_dtype(training.source.dtype) != FLOAT32 or n * n * width < _FLOAT32_WORK:
         return None
-    if width < _PILOTS_PER_PASS * n_pilot:
+    if training.source.sparse or width < _PILOTS_PER_PASS * n_pilot:
         return None
     survey = replace(survey, probes=np.random.default_rng(0).standard_normal((2, n)))
-    pilot = _mirrored(training.total(survey, "products", job, "Sampling", stop=n_pilot).products)
+    sample = training.total(replace(survey, stop=n_pilot), "products", job, "Sampling")
+    pilot = _mirrored(sample.products)
     if not np.isfinite(pilot).all():
         return None
     values = np.linalg.eigvalsh(_centred(pilot))
@@ -276,11 +286,17 @@ class _Products:
     training: TrainingRows
     view: View
 
-    def products(self, columns: slice) -> np.ndarray:
-        order = self.training.n if self.view.rotation is None else self.view.rotation.shape[1]
+    def products(self, blocks: list[slice]) -> np.ndarray:
+        training, view = self.training, self.view
+        order = training.n if view.rotation is None else view.rotation.shape[1]
         total = np.zeros((order, order))
-        for _, tile in self.training.tiles(columns, self.view, FLOAT64):
-            wide.add_row_products(tile, total)
+        for columns in blocks:
+            block, weights = training.block(columns), view.weights[columns]
+            for part, tile in training.tiles(columns, view, FLOAT64, block=block):
+                if view.rotation is None:
+                    wide.add_products_to_centre(tile, block[:, part], weights[part], total)
+                else:
+                    wide.add_row_products(tile, total)
         return total
 
 
@@ -293,7 +309,7 @@ def _mirrored(upper: np.ndarray) -> np.ndarray:
 
 
 def _centred(gram: np.ndarray) -> np.ndarray:
-    """Remove what the rounding of the column means left in the products."""
+    """Remove the means of thin sparse columns, and the rounding of all other means."""
     means = gram.mean(axis=0)
     return gram - means - (means - means.mean())[:, None]
 

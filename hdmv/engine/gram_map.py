@@ -18,7 +18,7 @@ from hdmv.dtypes import FLOAT32, FLOAT64, output_dtype
 from hdmv.engine.blocks import map_rows
 from hdmv.engine.column_source import cut, for_blocks
 from hdmv.engine.columns import ColumnGraph, band_height, is_small, located_error
-from hdmv.engine.gram_training import COPIED_BYTES, TrainingRows, View
+from hdmv.engine.gram_training import COPIED_BYTES, TrainingDataError, TrainingRows, View
 from hdmv.engine.plan import Footprint, Job
 from hdmv.io.source import ArraySource, Source
 from hdmv.kernels.wide import centred_columns, column_tiles
@@ -93,13 +93,14 @@ class GramMap:
         self, source: Source, job: Job, dtype: np.dtype, lazy: bool, in_task: bool = False
     ) -> Any:
         """Apply the map to bands of rows, in blocks of columns."""
-        n_training = self.training.source.shape[0]
-        height = band_height(source, job, 8 * n_training, least=n_training)
+        n_training = self.training.n_stored
+        height = band_height(source, job, 8 * n_training)
         training, blocks = self.training.for_blocks(height, job)
         may_match = not in_task and self._may_be_training(source)
         is_stamped = may_match and training.stamp and source.fingerprint() == training.stamp
         width = blocks[0].stop if self.scoring else source.shape[1]
-        reader = training.reader if is_stamped else for_blocks(source, height, width, job)
+        tallest = n_training if may_match else height
+        reader = training.reader if is_stamped else for_blocks(source, tallest, width, job)
         is_fast = self.is_mild and dtype == FLOAT32
         sweeps = _Sweeps(self, training, reader, source.columns, job.nan_policy, dtype, is_fast)
         eager = in_task or (not lazy and is_small(source) and is_small(training.source))
@@ -152,7 +153,11 @@ class _Sweeps:
     is_fast: bool
 
     def matches(self, columns: slice) -> bool:
-        return self.training.are_in(columns, self.source)
+        try:
+            self.training.check(columns, self.training.block(columns, self.source))
+        except TrainingDataError:
+            return False
+        return True
 
     def products(self, columns: slice, rows: slice, matches: bool) -> Any:
         scoring = self.map.scoring
@@ -223,12 +228,13 @@ class _Sweeps:
         return expansion.through is not None and not is_spanned
 
     def _basis(self, columns: slice, rows: slice, view: View, matches: bool) -> Iterator[Any]:
-        source = self.source if matches else None
-        return self.training.tiles(columns, view, self._precision, rows.stop - rows.start, source)
+        block = self.training.block(columns, self.source) if matches else None
+        return self.training.tiles(columns, view, self._precision, rows.stop - rows.start, block)
 
     def _centred(self, columns: slice, rows: slice, weights: np.ndarray) -> Iterator[np.ndarray]:
         scoring: Any = self.map.scoring
         block, height = self.source.read(rows, columns), rows.stop - rows.start
+        block = block.tocsc() if self.source.sparse else block
         centre, weights, marks = scoring.centre[columns], weights[columns], np.ones(height)
         for part, values, start in column_tiles(block, max(height, self.training.n)):
             tile, sums = centred_columns(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -51,18 +52,20 @@ class GramFactors(Storable):
     to_scores: np.ndarray | None
     precision: str
 
-    def peaks(self, columns: slice) -> np.ndarray:
-        """Give each axis's entry of largest magnitude among these columns."""
-        peaks = np.zeros(len(self.singular_values))
-        for _, tile in self.training.tiles(columns, self.view, FLOAT64):
-            axes = self.to_axes.T @ tile
-            peaks = _larger(peaks, axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])
-        return peaks
+    def peaks(self, blocks: list[slice]) -> np.ndarray:
+        """Give each axis's entry of largest magnitude among these blocks of columns."""
+        each = np.arange(self.to_axes.shape[1])
+        peaks = (axes[np.abs(axes).argmax(axis=0), each] for axes in self._axes(blocks))
+        return reduce(_larger, peaks)
 
-    def axes(self, columns: slice) -> list[np.ndarray]:
+    def axes(self, blocks: list[slice]) -> list[np.ndarray]:
         """Give these columns' rows of V, tile by tile."""
-        tiles = self.training.tiles(columns, self.view, FLOAT64)
-        return [tile.T @ self.to_axes for _, tile in tiles]
+        return list(self._axes(blocks))
+
+    def _axes(self, blocks: list[slice]) -> Iterator[np.ndarray]:
+        for columns in blocks:
+            for _, tile in self.training.tiles(columns, self.view, FLOAT64):
+                yield tile.T @ self.to_axes
 
     def total(self, method: str, job: Job, label: str, **options: Any) -> Any:
         """Merge the results of a method over all columns."""

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from hdmv.dtypes import FLOAT32
 from hdmv.engine.column_source import block_width, cut, fits_in_memory, for_blocks
-from hdmv.engine.columns import ColumnGraph, is_small
+from hdmv.engine.columns import ColumnGraph, Merge, is_small
 from hdmv.engine.plan import BLOCK_BYTES, Job
 from hdmv.engine.run import near_data
 from hdmv.io.model_file import StreamedArray
 from hdmv.io.readers import open_source
 from hdmv.io.source import ArraySource, Source
+from hdmv.io.stores import redacted
 from hdmv.kernels.wide import centred_columns, column_tiles
 from hdmv.storable import Storable
 
@@ -70,74 +73,86 @@ class TrainingRows(Storable):
         self.reader = self.source
         self.reader = self.for_blocks(source.shape[0], job)[0].reader
 
+    @property
+    def n_stored(self) -> int:
+        """The number of rows in the source, omitted ones included."""
+        return self.source.shape[0]
+
     def keep(self, kept: np.ndarray | None) -> None:
         """Say which rows count."""
         self.kept = kept
-        self.n = self.source.shape[0] if kept is None else len(kept)
+        self.n = self.n_stored if kept is None else len(kept)
         self.marks = np.random.default_rng(0).uniform(1, 2, self.n)
 
     def for_blocks(self, height: int, job: Job) -> tuple[Self, list[slice]]:
-        """Give these rows ready to be read beside blocks of this height, and the blocks' columns."""
+        """Give these rows ready to be read beside blocks of this height, and their columns."""
         n_rows, n_columns = self.source.shape
         width = block_width(self.reader, max(height, n_rows), job)
         ready = copy.copy(self)
         ready.reader = for_blocks(self.reader, n_rows, width, job)
         return ready, cut(n_columns, width)
 
-    def total(self, work: Any, method: str, job: Job, label: str, **options: Any) -> Any:
-        """Merge ``work.method(columns)`` over all blocks of columns, or the first ``stop``."""
-        stop = options.pop("stop", self.source.shape[1])
-        blocks = [block for block in self.for_blocks(0, job)[1] if block.start < stop]
-        graph = ColumnGraph(work, job, eager=is_small(self.source), local=self.source.in_memory)
-        return graph.compute(graph.total(method, blocks, **options), label)
+    def total(
+        self, work: Any, method: str, job: Job, label: str, merge: Merge = operator.add
+    ) -> Any:
+        """Merge ``work.method(blocks)`` over shares of all the blocks of columns."""
+        blocks = self.for_blocks(0, job)[1]
+        blocks = [block for block in blocks if block.start < getattr(work, "stop", np.inf)]
+        is_eager = is_small(self.source)
+        # A task adds up its blocks in one N x N matrix, so large matrices get fewer tasks.
+        n_tasks = max(2 * job.threads, 32 if 8 * self.n**2 <= BLOCK_BYTES else 8)
+        size = len(blocks) if is_eager else -(-len(blocks) // n_tasks)
+        shares = [blocks[share] for share in cut(len(blocks), size)]
+        graph = ColumnGraph(work, job, eager=is_eager, local=self.source.in_memory)
+        return graph.compute(graph.total(method, shares, merge=merge), label)
 
     def block(self, columns: slice, source: Source | None = None) -> Any:
-        """Read the kept rows of some columns, unchecked."""
+        """Read the kept rows of some columns, unchecked. Another ``source`` may stand in."""
         try:
-            block = (source or self.reader).read(slice(0, self.source.shape[0]), columns)
+            return self.kept_in((source or self.reader).read(slice(0, self.n_stored), columns))
         except FileNotFoundError as error:
-            raise self._changed("are gone") from error
+            raise self.changed("are gone") from error
+
+    def kept_in(self, block: Any) -> Any:
+        """Give the kept rows of a block, as a dense or CSC array."""
+        block = block.tocsc() if hasattr(block, "tocsc") else block
         return block if self.kept is None else block[self.kept]
 
     def tiles(
-        self, columns: slice, view: View, dtype: np.dtype, height: int = 0, source: Any = None
+        self, columns: slice, view: View, dtype: np.dtype, height: int = 0, block: Any = None
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield a view's tiles, and their places among ``columns``. ``source`` may stand in."""
+        """Yield a view's tiles, and their places among ``columns``, whose block may be given."""
         mean, weights, expected = self.mean[columns], view.weights[columns], self.digest[columns]
-        block = self.block(columns, source)
+        block = self.block(columns) if block is None else block
         for part, values, start in column_tiles(block, max(height, self.n)):
             tile, digest = centred_columns(
                 values, start, mean[part], weights[part], self.marks, dtype
             )
             if not np.array_equal(digest, expected[part]):
-                raise self._changed("have changed since the fit")
+                raise self.changed()
             yield part, view.rotated(tile)
 
-    def are_in(self, columns: slice, source: Source) -> bool:
-        """Say whether another source of the same shape has the same values in these columns."""
+    def check(self, columns: slice, block: Any) -> None:
+        """Raise `TrainingDataError` unless a block holds these columns of the training rows."""
         view = View(np.broadcast_to(0.0, self.mean.shape))
-        try:
-            for _ in self.tiles(columns, view, np.dtype(np.float32), source=source):
-                pass
-        except TrainingDataError:
-            return False
-        return True
+        for _ in self.tiles(columns, view, FLOAT32, block=block):
+            pass
 
     def verified(self, job: Job) -> Source:
         """Give the source for a new fit, once all of it is known to be unchanged."""
         fresh = copy.copy(self)
         fresh.reader = self.source
         fresh = fresh.for_blocks(0, job)[0]
-        if not fresh.total(fresh, "_are_intact", job, "Checking", merge=min):
-            raise self._changed("have changed since the fit")
+        fresh.total(fresh, "_check_all", job, "Checking", max)
         return self.source
 
-    def _are_intact(self, columns: slice) -> bool:
-        return self.are_in(columns, self.reader)
+    def _check_all(self, blocks: list[slice]) -> bool:
+        for columns in blocks:
+            self.check(columns, self.block(columns))
+        return True
 
-    def _changed(self, how: str) -> Exception:
-        from hdmv.io.stores import redacted
-
+    def changed(self, how: str = "have changed since the fit") -> Exception:
+        """Make the error for training data that no longer serve."""
         where = f" at {redacted(self.source.location)}" if self.source.location else ""
         return TrainingDataError(
             f"The training data{where} {how}, and a model on the gram route reads them to work. "
@@ -191,21 +206,10 @@ class _Saving:
 
     def copy(self, columns: slice) -> bool:
         training = self.training
-        block = training.reader.read(slice(0, training.source.shape[0]), columns)
-        if not training.are_in(columns, _Held(block)):
-            raise training._changed("have changed since the fit")
+        block = training.reader.read(slice(0, training.n_stored), columns)
+        training.check(columns, training.kept_in(block))
         self.write((0, columns.start // self.blocks[0].stop), block)
         return True
-
-
-class _Held(Source):
-    """One block that has been read already."""
-
-    def __init__(self, block: Any) -> None:
-        self.block = block
-
-    def read(self, rows: slice, columns: slice = slice(None)) -> Any:
-        return self.block
 
 
 def _is_copied(source: Source, job: Job) -> bool:

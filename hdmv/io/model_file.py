@@ -113,8 +113,10 @@ class _Encoder:
 
     def _streamed(self, streamed: StreamedArray, name: str) -> dict[str, Any]:
         source = streamed.source
-        if not self.standalone and source.location and source.fingerprint():
-            return {"source": source.location, "options": source.options}
+        if not (self.standalone or source.in_memory):
+            if not (source.location and source.fingerprint()):
+                raise ValueError(f"A model file cannot refer to {name}, which is not stored.")
+            return {"source": source.location, "options": dict(source.options)}
         is_masked = isinstance(getattr(source, "values", None), np.ma.MaskedArray)
         array = self.group.create_array(
             name,

@@ -14,6 +14,8 @@ from hdmv.kernels.tiles import kernel_ready
 
 # BLAS packs its other operand once for each call, which takes this many columns to pay off.
 _BLAS_COLUMNS, _TILE_VALUES = 1024, 2**18
+# Below this share of stored values, a column's products are cheaper one by one.
+_THIN = 1 / 16
 
 
 def column_tiles(block: Any, height: int) -> Iterator[tuple[slice, np.ndarray, int]]:
@@ -53,6 +55,33 @@ def add_row_products(tile: np.ndarray, total: np.ndarray) -> None:
     """Add ``tile @ tile.T`` to the upper triangle of ``total``; both C-contiguous, of one type."""
     n_rows, width = tile.shape
     call("syrk", tile.dtype, b"L", b"T", n_rows, width, 1.0, tile, width, 1.0, total, n_rows)
+
+
+def add_products_to_centre(tile: np.ndarray, raw: Any, weights: Any, total: np.ndarray) -> None:
+    """Do as `add_row_products`, for a total that will be centred on both sides.
+
+    The thin columns of a CSC tile go in uncentred, from ``raw * weights``: their means are too
+    small beside their spreads to cost accuracy.
+    """
+    if not isinstance(raw, np.ndarray):
+        is_thin = np.diff(raw.indptr) <= _THIN * len(tile)
+        values = raw.data.astype(np.float64)
+        _add_thin_products(values, raw.indices, raw.indptr, weights * is_thin, total)
+        tile = tile.compress(~is_thin, axis=1)
+    if tile.size:
+        add_row_products(tile, total)
+
+
+@kernel
+def _add_thin_products(
+    values: np.ndarray, rows: np.ndarray, starts: np.ndarray, weights: np.ndarray, total: np.ndarray
+) -> None:
+    for j in np.flatnonzero(weights):
+        for first in range(starts[j], starts[j + 1]):
+            line, value = total[rows[first]], values[first] * weights[j]
+            for second in range(starts[j], starts[j + 1]):
+                if rows[second] >= rows[first]:
+                    line[rows[second]] += value * (values[second] * weights[j])
 
 
 @strict_kernel
