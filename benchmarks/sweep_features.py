@@ -1,0 +1,206 @@
+"""Each public feature as one task, beside the ways in which a user could do it without hdmv.
+
+A task takes the data and their class labels. Libraries are imported inside it, so that a peer's
+process loads only its own.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+Task = Callable[[Any, np.ndarray], Any]
+DENSE, NARROW = ("tiny", "tall", "wide"), ("tiny", "tall")
+CLUSTERS = COMPONENTS = 4
+PROJECTED = 200
+
+
+@dataclass(frozen=True)
+class Feature:
+    ours: Task
+    peers: dict[str, Task]
+    shapes: tuple[str, ...] = NARROW
+    #: The arguments of the command that does the same, after which come IN and OUT.
+    command: tuple[str, ...] = ()
+    #: Whether a result is right. Without it, every peer is taken to be.
+    is_right: Callable[[np.ndarray], bool] | None = None
+
+
+def estimator(name: str, then: str | None, *arguments: Any, **keywords: Any) -> Task:
+    """The task of fitting the class ``name``, and calling its method ``then`` on the same data."""
+
+    def task(X: Any, y: np.ndarray) -> Any:
+        module, _, attribute = name.rpartition(".")
+        model = getattr(import_module(module), attribute)(*arguments, **keywords)
+        labels = (y,) if "Discriminant" in name else ()
+        if then is not None and then.startswith("fit_"):
+            return getattr(model, then)(X, *labels)
+        model.fit(X, *labels)
+        return None if then is None else getattr(model, then)(X)
+
+    return task
+
+
+def same_name(name: str, module: str, then: str | None, *arguments: Any, **keywords: Any) -> tuple:
+    """Our task and scikit-learn's, for a class that has the same name in both."""
+    theirs = estimator(f"sklearn.{module}.{name}", then, *arguments, **keywords)
+    ours = estimator(f"hdmv.multivariate.{name}", then, *arguments, **keywords)
+    return ours, {"scikit-learn": theirs}
+
+
+def is_white(Z: np.ndarray) -> bool:
+    centred = Z - Z.mean(axis=0, dtype=np.float64)
+    products = centred.T @ centred if len(Z) > Z.shape[1] else centred @ centred.T
+    rank = min(len(Z) - 1, Z.shape[1])
+    values = np.linalg.eigvalsh(products / (len(Z) - 1))[-rank:]
+    return bool(np.abs(values - 1).max() <= (1e-3 if Z.dtype == np.float32 else 1e-6))
+
+
+def _floats(X: Any) -> np.ndarray:
+    X = X.toarray() if hasattr(X, "toarray") else X
+    return X.astype(np.result_type(X.dtype, np.float32), copy=False)
+
+
+def _numpy_scores(X: Any, y: np.ndarray) -> np.ndarray:
+    X = _floats(X)
+    centred = X - X.mean(axis=0, dtype=np.float64).astype(X.dtype)
+    if len(X) > X.shape[1]:
+        values, vectors = np.linalg.eigh(centred.T @ centred / (len(X) - 1))
+        return centred @ ((vectors / np.sqrt(values)) @ vectors.T)
+    values, vectors = np.linalg.eigh(centred @ centred.T / (len(X) - 1))
+    return ((vectors[:, 1:] / np.sqrt(values[1:])) @ vectors[:, 1:].T) @ centred
+
+
+def _numpy_mahalanobis(X: Any, y: np.ndarray) -> np.ndarray:
+    scores = _numpy_scores(X, y)
+    return np.sqrt(np.einsum("ij,ij->i", scores, scores))
+
+
+def _numpy_polynomial(X: Any, y: np.ndarray) -> np.ndarray:
+    centred = _floats(X) - _floats(X).mean(axis=0)
+    values, vectors = np.linalg.eigh(np.cov(centred.T))
+    gains = np.polynomial.Chebyshev.fit(values, values**-0.5, 4, w=np.sqrt(values))(values)
+    return centred @ ((vectors * gains) @ vectors.T).astype(centred.dtype)
+
+
+def _faiss_whiten(X: Any, y: np.ndarray) -> np.ndarray:
+    import faiss
+
+    X = np.ascontiguousarray(_floats(X), np.float32)
+    matrix = faiss.PCAMatrix(X.shape[1], min(len(X) - 1, X.shape[1]), -0.5)
+    matrix.max_points_per_d = len(X)
+    matrix.train(X)
+    return matrix.apply(X)
+
+
+def _faiss_kmeans(X: Any, y: np.ndarray) -> np.ndarray:
+    import faiss
+
+    X = np.ascontiguousarray(X, np.float32)
+    model = faiss.Kmeans(X.shape[1], CLUSTERS, max_points_per_centroid=len(X), niter=10)
+    model.train(X)
+    return model.assign(X)[1]
+
+
+def _hdmv(function: str) -> Task:
+    return lambda X, y: getattr(import_module("hdmv"), function)(X)
+
+
+def _cca(name: str) -> Task:
+    def task(X: Any, y: np.ndarray) -> None:
+        if isinstance(X, str):
+            X = import_module("hdmv").read(X)
+        half = X.shape[1] // 2
+        import_module(name).CCA(2).fit(X[:, :half], X[:, half:])
+
+    return task
+
+
+def _peers(then: str | None, name: str, *arguments: Any, **keywords: Any) -> dict[str, Task]:
+    """scikit-learn's class, and the same in its intelex build."""
+    return {
+        label: estimator(f"{package}.{name}", then, *arguments, **keywords)
+        for label, package in (("scikit-learn", "sklearn"), ("intelex", "sklearnex"))
+    }
+
+
+_BOTH = "fit_transform"
+FEATURES = {
+    "whiten": Feature(
+        _hdmv("whiten"),
+        {
+            **_peers(_BOTH, "decomposition.PCA", whiten=True),
+            "NumPy": _numpy_scores,
+            "faiss": _faiss_whiten,
+        },
+        (*DENSE, "sparse"),
+        ("whiten",),
+        is_white,
+    ),
+    "minimal-variance whitening": Feature(
+        estimator("hdmv.MinimalVarianceWhitening", _BOTH),
+        {"NumPy": _numpy_polynomial},
+        command=("whiten", "--k", "5"),
+    ),
+    "moments": Feature(
+        _hdmv("moments"),
+        {"NumPy": lambda X, y: np.cov(X.T if isinstance(X, np.ndarray) else X.toarray().T)},
+        (*NARROW, "sparse"),
+    ),
+    "Mahalanobis": Feature(
+        estimator("hdmv.MahalanobisDistance", "distance"),
+        {
+            "scikit-learn": estimator("sklearn.covariance.EmpiricalCovariance", "mahalanobis"),
+            "NumPy": _numpy_mahalanobis,
+        },
+        (*NARROW, "sparse"),
+        ("distance", "--method", "mahalanobis"),
+    ),
+    **{
+        f"{label} distance": Feature(
+            estimator(f"hdmv.{name}", "distance"), {"NumPy": _numpy_mahalanobis}, (*DENSE, "sparse")
+        )
+        for label, name in [
+            ("minimal-variance", "MinimalVarianceDistance"),
+            ("simplicial", "SimplicialDistance"),
+        ]
+    },
+    "outliers": Feature(
+        estimator("hdmv.OutlierDetector", "score_samples"),
+        {"IsolationForest": estimator("sklearn.ensemble.IsolationForest", "score_samples")},
+        command=("outliers",),
+    ),
+    "K-means": Feature(
+        estimator("hdmv.KMeans", "fit_predict", CLUSTERS),
+        {**_peers("fit_predict", "cluster.KMeans", CLUSTERS), "faiss": _faiss_kmeans},
+    ),
+    "Ledoit-Wolf": Feature(
+        estimator("hdmv.covariance.LedoitWolf", None),
+        {"scikit-learn": estimator("sklearn.covariance.LedoitWolf", None)},
+    ),
+    "projection": Feature(
+        estimator("hdmv.RandomProjection", _BOTH, PROJECTED),
+        {
+            "scikit-learn": estimator(
+                "sklearn.random_projection.GaussianRandomProjection", _BOTH, PROJECTED
+            )
+        },
+        ("wide", "sparse"),
+        ("project", "--components", str(PROJECTED)),
+    ),
+    "PCA": Feature(
+        estimator("hdmv.multivariate.PCA", _BOTH, COMPONENTS),
+        _peers(_BOTH, "decomposition.PCA", COMPONENTS),
+        (*DENSE, "sparse"),
+    ),
+    "factor analysis": Feature(*same_name("FactorAnalysis", "decomposition", None, 2)),
+    "ICA": Feature(*same_name("FastICA", "decomposition", None, COMPONENTS, random_state=0)),
+    "graphical lasso": Feature(*same_name("GraphicalLasso", "covariance", None)),
+    "CCA": Feature(
+        _cca("hdmv.multivariate"), {"scikit-learn": _cca("sklearn.cross_decomposition")}
+    ),
+    "LDA": Feature(*same_name("LinearDiscriminantAnalysis", "discriminant_analysis", "predict")),
+    "QDA": Feature(*same_name("QuadraticDiscriminantAnalysis", "discriminant_analysis", "predict")),
+}
