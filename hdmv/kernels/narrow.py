@@ -24,10 +24,22 @@ def strip_buffer(width: int, like: np.ndarray) -> np.ndarray:
 @strict_kernel
 def centre_strip(strip: np.ndarray, centre: np.ndarray, buffer: np.ndarray) -> None:
     """Write ``(strip - centre).T`` into the buffer."""
-    for j in range(strip.shape[1]):
-        line, shift = buffer[j], centre[j]
-        for i in range(strip.shape[0]):
-            line[i] = strip[i, j] - shift
+    n_rows, width = strip.shape
+    in_fours = n_rows - n_rows % 4
+    # Four rows are read side by side, and fill one vector of each line.
+    for i in range(0, in_fours, 4):
+        a, b, c, d = strip[i], strip[i + 1], strip[i + 2], strip[i + 3]
+        # Unsigned indices spare a test for wrapping around.
+        at_a, at_b, at_c, at_d = np.uint64(i), np.uint64(i + 1), np.uint64(i + 2), np.uint64(i + 3)
+        for j in range(width):
+            shift = centre[j]
+            buffer[j, at_a] = a[j] - shift
+            buffer[j, at_b] = b[j] - shift
+            buffer[j, at_c] = c[j] - shift
+            buffer[j, at_d] = d[j] - shift
+    for i in range(in_fours, n_rows):
+        for j in range(width):
+            buffer[j, i] = strip[i, j] - centre[j]
 
 
 @kernel
