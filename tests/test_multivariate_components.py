@@ -122,6 +122,11 @@ def test_factor_analysis(X, rotation):
     close(ours.get_precision(), theirs.get_precision())
 
 
+def test_factors_have_scikit_learns_signs():
+    ours, theirs = (m.FactorAnalysis(4).fit(scale(WINE)) for m in (mv, decomposition))
+    agree(ours, theirs, "components_")
+
+
 def test_factor_likelihood_is_the_gaussian_density():
     X = scale(WINE)
     model = mv.FactorAnalysis(2).fit(X)

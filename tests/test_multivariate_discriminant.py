@@ -1,5 +1,7 @@
 """The discriminant analyses against scikit-learn and against Gaussian densities."""
 
+from functools import partial
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -21,7 +23,8 @@ from hdmv.multivariate import RegularizedDiscriminantAnalysis as RDA
 
 WINE, DIGITS = datasets.load_wine(return_X_y=True), datasets.load_digits(return_X_y=True)
 CANCER = datasets.load_breast_cancer(return_X_y=True)
-each_classifier = pytest.mark.parametrize("kind", [LDA, QDA, RDA])
+# With "svd", LDA holds so few rows whole. With "lsqr" it streams their moments.
+each_classifier = pytest.mark.parametrize("kind", [LDA, partial(LDA, "lsqr"), QDA, RDA])
 
 
 def close(ours, theirs, tolerance=1e-6):
@@ -73,10 +76,20 @@ def test_lda(data, has_priors, options):
     check_lda(fitted_in_pieces(LDA(**options), X, y), theirs, X, y)
 
 
+@pytest.mark.parametrize("data", [WINE, CANCER, DIGITS], ids=["wine", "cancer", "digits"])
+def test_few_rows_give_scikit_learns_signs(data):
+    options = {"store_covariance": True, "priors": softmax(np.unique(data[1]) / 9)}
+    ours = LDA(**options).fit(in_blocks(data[0]), data[1])
+    theirs = reference.LinearDiscriminantAnalysis(**options).fit(*data)
+    close(ours.scalings_, theirs.scalings_)
+    close(ours.covariance_, theirs.covariance_)
+
+
 @pytest.mark.parametrize("n_rows", [40, 1797], ids=["wide", "constant columns"])
 def test_singular_lda(n_rows):
     X, y = (part[:n_rows] for part in DIGITS)
-    check_lda(LDA().fit(X, y), reference.LinearDiscriminantAnalysis().fit(X, y), *DIGITS)
+    theirs = reference.LinearDiscriminantAnalysis().fit(X, y)
+    check_lda(LDA(memory="1MB").fit(X, y), theirs, *DIGITS)
 
 
 def test_eigen_solver_takes_a_singular_covariance():
@@ -264,9 +277,18 @@ def test_omitted_rows(kind):
     assert model.fit(X, WINE[1]).predict(X)[0] == -1
 
 
+@pytest.mark.filterwarnings("ignore:.*specification")
+def test_lazy_predictions_of_text_can_be_written(tmp_path):
+    X, y = WINE[0], pd.DataFrame({"grape": WINE[1]}).astype(str)
+    with pytest.warns(UserWarning, match="column-vector"):
+        model = LDA().fit(X, y)
+    hdmv.write(model.predict(in_blocks(X)), tmp_path / "out")
+    assert_array_equal(zarr.open_array(tmp_path / "out")[:], y["grape"])
+
+
 def test_many_classes_need_one_matrix_only_in_lda(rng):
     X, y = rng.standard_normal((2000, 20)), np.arange(2000) % 200
-    assert len(LDA(memory="2MB").fit(X, y).classes_) == 200
+    assert len(LDA(memory="1MB").fit(X, y).classes_) == 200
     with pytest.raises(ValueError, match="classes in 20 columns"):
         QDA(memory="2MB").fit(X, y)
 

@@ -128,6 +128,8 @@ class Discriminant(ClassifierMixin, Tool):
             NaN, None, "" or a negative integer that is no class, to suit the labels' type.
         """
         source, classes = self._open(X), self.classes_
+        if source.lazy and classes.dtype == object:
+            classes = np.array(classes.tolist())  # Zarr cannot store objects.
         missing = {"f": np.nan, "U": "", "S": b""}.get(classes.dtype.kind)
         if self.nan_policy == "omit" and classes.dtype.kind in "biu":
             classes = classes.astype(np.int64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,13 +11,17 @@ import numpy as np
 from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 
-from hdmv.engine.plan import Job
+from hdmv.engine.blocks import reduce_rows
+from hdmv.engine.plan import Footprint, Job
 from hdmv.engine.spectrum import require_rows
+from hdmv.engine.survey import rows_that_fit
 from hdmv.estimators.base import check_choice, check_count, check_range
-from hdmv.io.source import Source
-from hdmv.multivariate.base import largest_entry_signs, linear_map
+from hdmv.io.source import RowNumbers, Source
+from hdmv.kernels.moments import Moments, block_moments
+from hdmv.kernels.sparse import sparse_block_moments
+from hdmv.multivariate.base import largest_entry_signs, linear_map, require_covariance
 from hdmv.multivariate.gaussian import LOG_TWO_PI, LatentGaussian
-from hdmv.multivariate.rows import gather_rows
+from hdmv.multivariate.rows import SIGN_VALUES, add_each, dense, gather_rows
 
 # scikit-learn's floor on a noise variance. Here it shrinks with a column's units.
 _LEAST_NOISE = 1e-12
@@ -48,7 +53,7 @@ class FactorAnalysis(LatentGaussian):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, d)
-        The loadings. Before any rotation, the largest of each factor is positive.
+        The loadings.
     noise_variance_, mean_ : ndarray of shape (d,)
     loglike_ : list of float
         The log-likelihood at each step.
@@ -96,18 +101,21 @@ class FactorAnalysis(LatentGaussian):
 
     def _fit(self, data: Any, y: Any, job: Job) -> None:
         noise = self._first_noise()
+        rows: np.ndarray | None
         if isinstance(data, Source) and data.shape[0] < data.shape[1]:
             rows = gather_rows(data, job)
-            n_rows = len(rows)
-            require_rows(n_rows, 1)
+            require_rows(n_rows := len(rows), 1)
             self.mean_ = rows.mean(axis=0)
             sample = _Covariance(root=(rows - self.mean_) / np.sqrt(n_rows))
         else:
-            moments = self._moments(data, job)
-            n_rows, self.mean_ = moments.n, moments.mean
-            sample = _Covariance(matrix=moments.covariance(ddof=0))
+            moments, rows = _moments_and_rows(data, job)
+            require_rows(n_rows := moments.n, 1)
+            self.mean_, sample = moments.mean, _Covariance(matrix=moments.covariance(ddof=0))
         loadings = self._maximise(sample, n_rows, noise)
-        loadings *= largest_entry_signs(loadings)
+        if rows is None or not len(rows):
+            loadings *= largest_entry_signs(loadings)
+        else:  # As in scikit-learn, the row furthest along each factor is on its positive side.
+            loadings *= largest_entry_signs((rows - self.mean_) / self.noise_variance_ @ loadings)
         self.components_ = (_rotated(loadings, self.rotation) if self.rotation else loadings).T
 
     def _maximise(self, sample: _Covariance, n_rows: int, noise: np.ndarray) -> np.ndarray:
@@ -151,13 +159,42 @@ class FactorAnalysis(LatentGaussian):
         return self.components_.T @ self.components_ + np.diag(self.noise_variance_)
 
 
+def _moments_and_rows(data: Source | Moments, job: Job) -> tuple[Moments, np.ndarray | None]:
+    """Give the moments and, from the same pass, the rows that settle the factors' signs."""
+    if isinstance(data, Moments):
+        return data, None
+    require_covariance(data.shape, job)
+    n_rows, width = data.shape
+    n_kept = max(1, min(SIGN_VALUES // width, rows_that_fit(width, job)))
+    moments, parts = reduce_rows(
+        data,
+        _MomentsAndRows(stride=-(-n_rows // n_kept)),
+        job,
+        merge=add_each,
+        along=[RowNumbers(n_rows)],
+        footprint=Footprint(per_task=24 * width**2),
+        label="Fitting",
+    )
+    return moments, np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class _MomentsAndRows:
+    stride: int
+    checks_values = accepts_sparse = True
+
+    def __call__(self, block: Any, numbers: np.ndarray) -> tuple[Moments, list[np.ndarray]]:
+        summarise = block_moments if isinstance(block, np.ndarray) else sparse_block_moments
+        return summarise(block), [dense(block[numbers % self.stride == 0])]
+
+
 class _Covariance:
     """A covariance, given as its matrix or as a root with ``root.T @ root`` equal to it."""
 
     def __init__(self, matrix: Any = None, root: Any = None) -> None:
         self.matrix = matrix
         if matrix is None:
-            self.root, self.variance = root, np.vecdot(root, root, axis=0)
+            self.root, self.variance = root, np.vecdot(root.T, root.T)
         else:
             self.variance = matrix.diagonal()
 

@@ -48,6 +48,7 @@ class GraphicalLasso(Tool):
     """
 
     _takes_moments = True
+    store_precision = True
     error_norm = covariance.EmpiricalCovariance.error_norm
 
     def __init__(

@@ -25,8 +25,9 @@ from hdmv.multivariate.base import Transformer, linear_map
 from hdmv.multivariate.pca import leading_axes
 from hdmv.multivariate.rows import add_each
 
-# White scores are kept between the steps if they take at most this share of the memory.
-_CACHE_SHARE = 0.25
+# White scores are kept between the steps if they take at most this share of the memory. Those of
+# stored data have a fixed limit too, so that memory does not grow with the store.
+_CACHE_SHARE, _LARGEST_CACHE_OF_A_STORE = 1 / 8, 200e6
 
 Contrast = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 Step = Callable[[np.ndarray], np.ndarray]
@@ -138,7 +139,10 @@ class FastICA(Transformer):
         if np.shape(start) != (count, count):
             raise ValueError(f"w_init must have shape {(count, count)}, not {np.shape(start)}.")
         saves_work = dtype == output_dtype(data.dtype) and (count < width or not data.in_memory)
-        if saves_work and 2 * data.shape[0] * count * dtype.itemsize <= _CACHE_SHARE * job.memory:
+        room = min(
+            _CACHE_SHARE * job.memory, np.inf if data.in_memory else _LARGEST_CACHE_OF_A_STORE
+        )
+        if saves_work and data.shape[0] * count * dtype.itemsize <= room:
             data = ArraySource(np.asarray(linear_map(centre, whitener)(data, job)))
             centre, whitener = np.zeros(count), np.eye(count)
         contrast = partial(_CONTRASTS.get(self.fun, self.fun), **(self.fun_args or {}))

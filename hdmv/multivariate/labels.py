@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from hdmv.io.readers import open_array
+from hdmv.io.readers import is_instance, open_array
 from hdmv.io.source import RowNumbers, Source
 
 _MIXED = "The labels mix strings and numbers. Give them one type."
@@ -17,7 +17,7 @@ _MIXED = "The labels mix strings and numbers. Give them one type."
 
 def open_labels(y: Any) -> list[Source]:
     """Give the labels and their row numbers, to go along with the data."""
-    labels = open_array(y)
+    labels = open_array(y.to_numpy() if is_instance(y, "pandas", "DataFrame") else y)
     if labels.shape[1:] == (1,) and not labels.sparse:
         message = "A column-vector y was passed when a 1d array was expected."
         warnings.warn(message, DataConversionWarning, stacklevel=4)

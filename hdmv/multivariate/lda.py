@@ -11,6 +11,7 @@ from hdmv.dtypes import relative_rounding
 from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.plan import Job
 from hdmv.engine.spectrum import Request
+from hdmv.engine.survey import rows_that_fit
 from hdmv.estimators.base import check_choice, check_count, check_range
 from hdmv.io.source import Source
 from hdmv.kernels.affine import AffineMap
@@ -20,10 +21,12 @@ from hdmv.multivariate.base import (
     UnsupportedError,
     largest_entry_signs,
     linear_map,
+    require_covariance,
 )
 from hdmv.multivariate.class_moments import class_rows, pooled_moments
 from hdmv.multivariate.discriminant import Discriminant, stand_in
 from hdmv.multivariate.labels import open_labels
+from hdmv.multivariate.rows import SIGN_VALUES
 from hdmv.multivariate.shrinkage import (
     check_shrinkage,
     class_covariances,
@@ -67,7 +70,7 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
         The linear scores: a row for each class, or one for two classes.
     xbar_ : ndarray of shape (d,)
     scalings_ : ndarray of shape (d, rank)
-        The discriminant directions. For "svd", the largest entry of each is positive.
+        The discriminant directions.
     explained_variance_ratio_ : ndarray of shape (n_components,)
     covariance_ : ndarray of shape (d, d)
     """
@@ -102,9 +105,8 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
 
     def _fit(self, data: Source, y: Any, job: Job) -> None:
         labels = open_labels(y)
-        needs_matrix = self.solver != "svd" or self.store_covariance or self.distance is not None
-        if data.shape[0] < data.shape[1] and not needs_matrix:
-            self._solve(self._whitener_from_rows(data, labels, job))
+        if self._takes_rows(data, job):
+            self._solve(self._whitener_from_rows(data, labels, job), keep_signs=True)
             return
         within, total = self._covariances(data, labels, job)
         if self.distance is not None:
@@ -114,6 +116,15 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
         else:
             whitener = CovarianceSpectrum(within, Request(ddof=0)).whitener()
             self._solve(whitener, total if self.solver == "eigen" else None)
+
+    def _takes_rows(self, data: Source, job: Job) -> bool:
+        """Say whether to take an SVD of the rows themselves, which gives scikit-learn's signs."""
+        n_rows, width = data.shape
+        if self.solver != "svd" or self.distance is not None:
+            return False
+        if self.store_covariance:
+            require_covariance(data.shape, job)
+        return n_rows < width or n_rows <= min(SIGN_VALUES // width, rows_that_fit(width, job))
 
     def _covariances(self, data: Source, labels: list[Source], job: Job) -> tuple[Moments, Any]:
         """Give the within-class covariance as moments, and the covariance of all the rows."""
@@ -126,7 +137,7 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
             )
             pooled = found.pooled()
             self._keep_classes(pooled.classes, pooled.counts, pooled.means)
-            within = sum(prior * part for prior, part in zip(self.priors_, each, strict=True))
+            within = np.tensordot(self.priors_, each, axes=1)
         else:
             pooled = pooled_moments(data, labels, job)
             self._keep_classes(pooled.classes, pooled.counts, pooled.means)
@@ -140,14 +151,16 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
         return pooled.as_moments(within, data.dtype), total
 
     def _whitener_from_rows(self, data: Source, labels: list[Source], job: Job) -> np.ndarray:
-        """Whiten wide data by an SVD of their rows, which are smaller than their covariance."""
         classes, groups = class_rows(data, labels, job, "With more columns than rows, the fit")
         require_classes(classes)
         means = np.array([rows[0] + (rows - rows[0]).mean(axis=0) for rows in groups])
         self._keep_classes(classes, np.array([len(rows) for rows in groups]), means)
         root = np.concatenate([rows - mean for rows, mean in zip(groups, means, strict=True)])
+        if self.store_covariance:
+            weights = np.repeat(self.priors_ / self.class_counts_, self.class_counts_)
+            self.covariance_ = (root.T * weights) @ root
         root /= np.sqrt(len(root))
-        scale, floor = self._scale(np.vecdot(root, root, axis=0), len(root), data.dtype)
+        scale, floor = self._scale(np.vecdot(root.T, root.T), len(root), data.dtype)
         _, spreads, axes = np.linalg.svd(root / scale, full_matrices=False)
         return self._truncated(spreads**2, axes.T, scale, floor)
 
@@ -169,7 +182,7 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
             raise ValueError("The data have no variance within their classes.")
         return axes[:, kept] / np.sqrt(values[kept]) / scale[:, None]
 
-    def _solve(self, whitener: np.ndarray, total: np.ndarray | None = None) -> None:
+    def _solve(self, whitener: np.ndarray, total: Any = None, keep_signs: bool = False) -> None:
         most = min(len(self.classes_) - 1, self.n_features_in_)
         if (count := self.n_components or most) > most:
             raise ValueError(
@@ -178,6 +191,7 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
         self.xbar_ = self.priors_ @ self.means_
         if total is None:
             strengths, self.scalings_ = self._directions_of_means(whitener)
+            self.scalings_ *= 1 if keep_signs else largest_entry_signs(self.scalings_)
         else:
             strengths, self.scalings_ = self._directions_of_total(whitener, total)
         self.explained_variance_ratio_ = strengths[:count] / (strengths.sum() or 1)
@@ -201,8 +215,7 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
     def _directions_of_means(self, whitener: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         means = (self.means_ - self.xbar_) * np.sqrt(self.priors_)[:, None] @ whitener
         _, spreads, axes = np.linalg.svd(means, full_matrices=False)
-        directions = whitener @ axes[spreads > self.tol * spreads[0]].T
-        return spreads**2, directions * largest_entry_signs(directions)
+        return spreads**2, whitener @ axes[spreads > self.tol * spreads[0]].T
 
     def _directions_of_total(self, whitener: np.ndarray, total: np.ndarray) -> tuple[Any, Any]:
         between = total - self.covariance_

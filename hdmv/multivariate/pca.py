@@ -22,8 +22,8 @@ from hdmv.multivariate.gaussian import LOG_TWO_PI, LatentGaussian
 ROUTES = ("auto", "covariance", "gram", "matrix-free")
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 _RESIDUAL, _LEAST_SHARE = 1e-8, 1e-12
-# Past this order, a few components of data in memory come sooner by iteration than by LAPACK.
-_LARGEST_DIRECT_ORDER, _FEW = 2000, 1 / 50
+# Past these orders, a few components of data in memory come sooner by iteration than by LAPACK.
+_LARGEST_DIRECT_DENSE, _LARGEST_DIRECT_SPARSE, _FEW = 2000, 500, 1 / 20
 
 
 class PCA(LatentGaussian):
@@ -138,7 +138,8 @@ class PCA(LatentGaussian):
         if self.route == "matrix-free":
             check_count("On the matrix-free route, n_components", wanted, least=0)
             return self.route
-        is_large = data.in_memory and order > _LARGEST_DIRECT_ORDER
+        largest = _LARGEST_DIRECT_SPARSE if data.sparse else _LARGEST_DIRECT_DENSE
+        is_large = data.in_memory and order > largest
         if self.route == "auto" and is_counted and is_large and wanted < _FEW * order:
             return "matrix-free"
         route = choose_route(data, job, Request(route=self.route, polynomial_terms=1))

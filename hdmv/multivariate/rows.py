@@ -12,6 +12,8 @@ from hdmv.io.readers import open_array
 from hdmv.io.source import ALL, Source
 from hdmv.multivariate.base import require_memory
 
+#: scikit-learn takes some signs from single rows. Up to this many values are kept to match them.
+SIGN_VALUES = 2**20
 # The rows, their standardised copy, and an SVD with its workspace.
 _COPIES_OF_GATHERED_ROWS = 4
 
