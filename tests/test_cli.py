@@ -255,7 +255,7 @@ def test_failures_of_the_machine_get_a_short_message(
     def fail(*_, **__):
         raise failure
 
-    monkeypatch.setattr("hdmv.estimators.jobs.whiten", fail)
+    monkeypatch.setattr("hdmv.estimators.jobs.fit_and_apply", fail)
     result = run("whiten in.zarr out.zarr")
     assert_refused(result, cause)
     assert result.status == status

@@ -243,8 +243,8 @@ def test_saved_model_keeps_column_names(X, target):
     frame = pd.DataFrame(X, columns=list("abcdeµ"))
     hdmv.save(Whitening().fit(frame), target)
     assert list(hdmv.load(target).feature_names_in_) == list("abcdeµ")
-    with pytest.raises(ValueError, match="names"):
-        hdmv.load(target).transform(frame.iloc[:, ::-1])
+    with pytest.raises(ValueError, match="µ"):
+        hdmv.load(target).transform(frame.rename(columns={"µ": "u"}))
 
 
 def test_model_file_holds_only_numbers_and_json(X, target):

@@ -44,7 +44,7 @@ class Job:
     memory: str | None = option(
         "--memory",
         metavar="SIZE",
-        help="Budget, such as 500MB; on a cluster, of each worker.  [default: half of what there is]",
+        help="Budget of this process or each worker, such as 500MB.  [default: half]",
     )
     seed: int = option(
         "--seed",
@@ -112,13 +112,8 @@ class Job:
 
         paths = [target for target in targets if target is not None]
         for path in paths:
-            check_target(
-                path,
-                sources,
-                self.overwrite,
-                resume=self.resume,
-                storage_options=self.target_options,
-            )
+            replaces = self.overwrite or self.resume  # `apply` finds out whose store it is.
+            check_target(path, sources, replaces, storage_options=self.target_options)
         check_apart(paths)
 
     def apply(

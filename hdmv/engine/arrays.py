@@ -9,8 +9,7 @@ from hdmv import __version__
 from hdmv.engine.blocks import as_dask
 from hdmv.engine.plan import Job
 from hdmv.engine.writing import Writing
-from hdmv.io import dask_source
-from hdmv.io.dask_source import SOURCE_OF_ARRAY, DaskSource
+from hdmv.io.dask_source import SOURCE_OF_ARRAY, DaskSource, stored_sources
 from hdmv.io.readers import open_array
 from hdmv.io.source import Node, Source
 from hdmv.io.staging import Identity, staged
@@ -81,7 +80,7 @@ def write(
     """
     layout, job = Layout(compressor, chunks, shards), Job.of(memory)
     source = open_array(array)
-    check_target(target, [source], overwrite, resume=resume, storage_options=storage_options)
+    check_target(target, [source], overwrite or resume, storage_options=storage_options)
     attributes = {"hdmv": {"version": __version__}} | (attributes or {})
     nodes = with_attributes(source.to_store(as_dask(source, job)), attributes)
     identity = identity_of(source, layout)
@@ -105,10 +104,9 @@ def identity_of(source: Source, layout: Layout, **settings: Any) -> Identity:
 
 def _fingerprint(source: Source) -> str | None:
     if not isinstance(source, DaskSource):
-        return getattr(source, "fingerprint", lambda: None)()
+        return source.fingerprint()
     graph = source.array.dask
-    found = getattr(dask_source, "stored_sources", lambda _: [])(graph)
-    parts = [each.fingerprint() for each in found]
+    parts = [each.fingerprint() for each in stored_sources(graph)]
     if not parts or None in parts:
         return None
     # Dask names an in-memory array by a hash of its values. Other names may be random.

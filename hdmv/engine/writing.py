@@ -58,12 +58,15 @@ class Writing:
         arrays = stage.place({path: each for path, each in wanted.items() if "shape" in each})
         self.documents = wanted | arrays
         self.arrays = {
-            path: array_at(stage.data.store() / path, document) for path, document in arrays.items()
+            path: array_at(stage.data.store(), path, document) for path, document in arrays.items()
         }
+        earlier = stage.journal.get("blocks", {})
         for path, array in self.arrays.items():
             values = nodes[path].values
             if _is_lazy(values):
-                writer = BlockWriter(array, values.chunksize, stage.permit)
+                # A block larger than the earlier run's would write finished chunks again.
+                block = tuple(map(min, values.chunksize, earlier.get(path, values.chunksize)))
+                writer = BlockWriter(array, block, stage.permit)
                 self.outputs.append(Output(path, values.rechunk(writer.block), writer))
             else:
                 self.small[path] = values
@@ -80,7 +83,9 @@ class Writing:
             if missing:
                 raise self.stage.refusal("the target has lost blocks")
             return
-        self.stage.confirm_source()
+        # What is finished is now known to come from the present source.
+        blocks = {output.path: output.writer.block for output in self.outputs}
+        self.stage.note(blocks=blocks, source=self.stage.identity.source, bad_data=False)
         self._run(missing, "write", "Writing")
         for path, values in self.small.items():
             self.arrays[path][...] = values

@@ -18,7 +18,7 @@ from hdmv.io.dask_source import DaskSource, stored_inputs
 from hdmv.io.folders import Folder
 from hdmv.io.model_file import write_model
 from hdmv.io.readers import open_source
-from hdmv.io.source import Node, Source
+from hdmv.io.source import Source
 from hdmv.io.staging import MODEL, Stage, staged
 from hdmv.io.stores import Location, StorageOptions, default_options, redacted
 from hdmv.io.target import check_apart, check_overlap, check_target
@@ -106,7 +106,6 @@ def fit_and_apply(
 ) -> Any:
     """Check the targets, fit the model unless it is fitted, and give or write ``apply(source)``.
 
-    ``apply`` may give a dict of arrays, which is written as a group and comes back as a dict.
     ``settings`` are JSON values that decide the result, beside the model's parameters. On
     resuming, ``model`` takes the earlier run's fit. ``storage_options`` are those of the targets.
     """
@@ -114,7 +113,8 @@ def fit_and_apply(
     targets = [target for target in (out, save_model) if target is not None]
     protected = [*source.locations(), *stored_inputs(model)] if targets else []
     for target in targets:
-        check_target(target, protected, overwrite, resume=resume, storage_options=storage_options)
+        # Whether a store there is the earlier run's is settled under the lock, before any work.
+        check_target(target, protected, overwrite or resume, storage_options=storage_options)
     check_apart(targets)
     if out is None:
         if resume:
@@ -134,19 +134,18 @@ def fit_and_apply(
         if save_model is not None:
             overwrite = stage.overwrite or is_ours
             check_target(save_model, overwrite=overwrite, storage_options=storage_options)
+        is_saved = is_ours and stage.is_published  # The model is saved before the result shows.
         if not model.__sklearn_is_fitted__():
-            _fit_once(model, source, stage, kept if is_ours and stage.is_published else None)
+            _fit_once(model, source, stage, kept if is_saved else None)
         result = apply(source.streamed())
         record = provenance(model, source) | ({"settings": dict(settings)} if settings else {})
-        nodes = with_attributes(_nodes(source, result), {"hdmv": record})
+        nodes = with_attributes(source.to_store(result), {"hdmv": record})
         writing = Writing(stage, nodes, layout, Job.of(model.memory), source.in_memory)
         writing.write()
-        if save_model is not None:
+        if save_model is not None and not is_saved:
             save_for(identity.stamp, model, save_model, overwrite, storage_options)
         writing.commit()
     with default_options(storage_options):
-        if isinstance(result, Mapping):
-            return {name: read(out, key=name) for name in result}
         return read(out)
 
 
@@ -156,30 +155,30 @@ def _fit_once(model: Estimator, source: Source, stage: Stage, saved: Folder | No
     if data and isinstance(source, DaskSource):
         data += source.array.name  # The same stores may have been put through other operations.
     earlier = checkpoint if data and stage.journal.get("fitted") == data else saved
-    if earlier is not None:
-        with suppress(ValueError):  # A damaged copy costs another fit, and no more.
-            fitted = vars(read_stored(earlier))
-            vars(model).update({n: fitted[n] for n in fitted if n not in _RESOURCES})
-            announce("Resuming with the earlier fit.")
-            return
+    if earlier is not None and _restore(model, earlier, source):
+        announce("Resuming with the earlier fit.")
+        return
     model.fit(source)
-    if data and not stage.is_published:
+    # A model that needs its training rows can name a store, but would have to copy a Dask array.
+    is_small = not (isinstance(source, DaskSource) and stored_inputs(model))
+    if data and is_small and not stage.is_published:
         if "fitted" in stage.journal:
             stage.note(fitted=None)
         with suppress(ValueError):  # A model that holds a user's own objects cannot be stored.
-            write_model(model, checkpoint.store())
+            write_model(model, checkpoint.store(), standalone=False)
             stage.note(fitted=data)
 
 
-def _nodes(source: Source, result: Any) -> dict[str, Node]:
-    """Lay out a result as the source does. Several share one group, and any coordinates in it."""
-    if not isinstance(result, Mapping):
-        return source.to_store(result)
-    nodes = {}
-    for name, values in result.items():
-        laid_out = source.to_store(values)
-        nodes |= {f"{name}/{path}".rstrip("/"): node for path, node in laid_out.items()}
-    return nodes
+def _restore(model: Estimator, folder: Folder, source: Source) -> bool:
+    remotes = [file.remote[0] for file in source.files if file.remote]
+    try:
+        # The copy may name the source, which is opened again as it was this time.
+        with default_options(remotes[0].storage_options if remotes else None):
+            fitted = vars(read_stored(folder))
+    except ValueError:  # A damaged copy costs another fit, and no more.
+        return False
+    vars(model).update({name: fitted[name] for name in fitted if name not in _RESOURCES})
+    return True
 
 
 def provenance(model: Estimator, source: Source) -> dict[str, Any]:
@@ -192,8 +191,8 @@ def provenance(model: Estimator, source: Source) -> dict[str, Any]:
             "name": source.location and os.path.basename(redacted(source.location)),
             "shape": list(map(int, source.shape)),
             "dtype": str(source.dtype),
-            "options": dict(getattr(source, "options", {})),
-            "notes": list(getattr(source, "notes", ())),
+            "options": dict(source.options),
+            "notes": list(source.notes),
         },
     }
     return record | ({"fit": model.report()} if hasattr(model, "report") else {})

@@ -10,7 +10,7 @@ from typing import Any
 
 import zarr
 from zarr.core.buffer import default_buffer_prototype
-from zarr.storage import MemoryStore
+from zarr.storage import MemoryStore, StorePath
 
 Document = dict[str, Any]
 METADATA = "zarr.json"
@@ -32,11 +32,12 @@ def group_document(attributes: dict[str, Any] | None = None) -> Document:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
 
 
-def array_at(store_path: Any, document: Document) -> zarr.Array:
+def array_at(store: Any, path: str, document: Document) -> zarr.Array:
     """Give the array that a document describes, without storing the document."""
     # Storing every chunk makes one that is absent an unfinished one.
     config = {"write_empty_chunks": True}
-    return zarr.Array(zarr.AsyncArray(document | {"attributes": {}}, store_path, config))
+    metadata = document | {"attributes": {}}
+    return zarr.Array(zarr.AsyncArray(metadata, StorePath(store, path), config))
 
 
 def object_keys(array: zarr.Array, region: tuple[slice, ...] | None = None) -> Iterator[str]:

@@ -23,16 +23,14 @@ class Folder:
         """Give the folder at a path or URL, which need not exist."""
         if (path := as_local(location)) is not None:
             return LocalFolder(path.resolve())
-        from zarr.storage import StorePath
-
-        store = StorePath(open_store(location, storage_options, "w"))
-        return RemoteFolder(*filesystem(location, storage_options), store)
+        store = open_store(location, storage_options, "w")
+        return RemoteFolder(*filesystem(location, storage_options), store.fs)
 
     def __truediv__(self, name: str) -> Folder:
         raise NotImplementedError
 
     def store(self) -> Any:
-        """Give the folder as a Zarr ``StorePath``."""
+        """Give the Zarr store rooted here. From a root further up, Zarr would add groups there."""
         raise NotImplementedError
 
     def sizes(self) -> dict[str, int]:
@@ -71,9 +69,9 @@ class LocalFolder(Folder):
         return LocalFolder(self.path / name)
 
     def store(self) -> Any:
-        from zarr.storage import LocalStore, StorePath
+        from zarr.storage import LocalStore
 
-        return StorePath(LocalStore(self.path))
+        return LocalStore(self.path)
 
     def sizes(self) -> dict[str, int]:
         sizes = {}
@@ -103,14 +101,16 @@ class LocalFolder(Folder):
 
 
 class RemoteFolder(Folder):
-    def __init__(self, fs: Any, path: str, store: Any) -> None:
-        self.fs, self.path, self._store = fs, path.rstrip("/"), store
+    def __init__(self, fs: Any, path: str, async_fs: Any) -> None:
+        self.fs, self.path, self._async_fs = fs, path.rstrip("/"), async_fs
 
     def __truediv__(self, name: str) -> RemoteFolder:
-        return RemoteFolder(self.fs, f"{self.path}/{name}", self._store / name)
+        return RemoteFolder(self.fs, f"{self.path}/{name}", self._async_fs)
 
     def store(self) -> Any:
-        return self._store
+        from zarr.storage import FsspecStore
+
+        return FsspecStore(self._async_fs, path=self.path)
 
     def sizes(self) -> dict[str, int]:
         found, prefix = self.fs.find(self.path, detail=True), f"{self.path}/"

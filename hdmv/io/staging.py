@@ -36,6 +36,7 @@ from hdmv.io.target import (
 )
 
 MODEL = "model"
+_KEPT = "The work so far is kept: continue with --resume (resume=True)."
 
 
 @dataclass(frozen=True)
@@ -159,11 +160,6 @@ class Stage:
         self.work.write_json(JOURNAL, self.journal | entries)
         self.journal |= entries
 
-    def confirm_source(self) -> None:
-        """Record that the finished blocks are those of the present source."""
-        if self.journal.get("bad_data"):
-            self.note(source=self.identity.source, bad_data=False)
-
     def place(self, wanted: dict[str, Document]) -> dict[str, Document]:
         """Settle how the arrays are stored: as the earlier run began them, or else as wanted."""
         if self.is_published:
@@ -183,7 +179,7 @@ class Stage:
             self._publish(docs.consolidated(documents), keys)
         if self.journal:
             self._tidy({*keys, *(joined(path, METADATA) for path in documents)})
-            self._discard()
+        self._discard()
 
     def fail(self, error: BaseException) -> None:
         """Keep the work if a resumed run would gain by it."""
@@ -192,7 +188,8 @@ class Stage:
         if not (self.journal.get("fitted") or self._chunks()):
             self._discard()
             return
-        error.add_note("The work so far is kept: continue with --resume (resume=True).")
+        if _KEPT not in getattr(error, "__notes__", ()):
+            error.add_note(_KEPT)
         if isinstance(error, Exception) and not isinstance(error, OSError):
             self.note(bad_data=True)
 
@@ -203,7 +200,7 @@ class Stage:
 
     def _keys(self, arrays: dict[str, Document]) -> Iterator[str]:
         for path, document in arrays.items():
-            array = docs.array_at(self.target.store(), document)
+            array = docs.array_at(self.target.store(), path, document)
             yield from (joined(path, key) for key in docs.object_keys(array))
 
     def locked(self) -> AbstractContextManager[None]:

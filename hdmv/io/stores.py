@@ -14,7 +14,7 @@ Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 
 _URL = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://")
-_USER = re.compile(r"(?<=://)(?:[^\s/@:]*:[^\s@]*|[^\s/@]+)@")
+_USER = re.compile(r"(?<=://)(?:[^\s/@:]*:(?!\d+/)[^\s@]*|[^\s/@]+)@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"=]*=[^\s'\"]*")
 _SECRET_NAME = re.compile(r"key|secret|token|pass|credential|auth|connection_string", re.IGNORECASE)
 # Hiding a shorter value would garble ordinary words.

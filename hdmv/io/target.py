@@ -31,21 +31,15 @@ def check_target(
     sources: Iterable[Source | Location] = (),
     overwrite: bool = False,
     *,
-    resume: bool = False,
     storage_options: StorageOptions = None,
 ) -> None:
-    """Refuse a target that would harm a source or other files, or that cannot be written.
-
-    With ``resume``, a Zarr store that may belong to the earlier run passes for now.
-    """
+    """Refuse a target that would harm a source or other files, or that cannot be written."""
     check_overlap(target, sources)
     name = redacted(target)
     if as_local(target) is None and re.match(r"https?://|\w+::", str(target)):
         raise ValueError(f"Cannot write {name}: give a path, or an object store's plain URL.")
     with reaching(target):
         folder = Folder.at(target, storage_options)
-        if resume and (stamp_of(folder) or work_folder(folder).exists(JOURNAL)):
-            overwrite = True
         check_replaceable(folder, name, overwrite)
     if isinstance(folder, LocalFolder):
         parent = next(each for each in folder.path.parents if each.exists())
