@@ -30,6 +30,8 @@ from hdmv.storable import Storable
 # The spread among this many groups of bases gives the sampling error.
 _GROUPS = 32
 _PRODUCT_BYTES, _LEAST_TILE, _LARGEST_TILE = 2**24, 16, 256
+# Fetching a product from beyond the cache costs about as much as forming one this wide.
+_REREADING_COST = 40
 # The data's mean P comes from as many rows as this much arithmetic and memory allow.
 _SCALE_FLOPS, _SCALE_BYTES, _LEAST_SCALE_ROWS, _MOST_SCALE_ROWS = 2e11, 2**26, 2_000, 100_000
 _ORIGIN_ROWS = 65
@@ -47,7 +49,8 @@ class MeanVolumes:
 
     def logs(self, rows: np.ndarray, n_groups: int = 1) -> np.ndarray:
         """Give log P of each row, over each of some equal groups of the bases."""
-        vertices, size = self.bases.vertices, _tile_rows(len(self.bases.vertices))
+        vertices = self._shared_vertices()
+        size = _tile_rows(len(vertices))
         groups = np.arange(n_groups + 1) * len(self.bases.corners) // n_groups
         logs = np.empty((len(rows), n_groups))
         buffer = block_buffer((len(vertices) * min(size, len(rows)),), np.float64)
@@ -56,17 +59,23 @@ class MeanVolumes:
             norms = np.einsum("ij,ij->i", points, points)
             if not norms.max() < 1e300:
                 raise ValueError("A row is too far from the data to square in float64.")
-            products = buffer[: len(vertices) * len(points)].reshape(len(vertices), -1)
+            products = buffer[: len(vertices) * len(points)].reshape(-1, len(points))
             np.matmul(vertices, points.T, out=products)
             sums = log_power_sums(self.bases, groups, self.delta, points, norms, products)
             logs[start : start + size] = sums.T
         return logs - np.log(np.diff(groups))
 
+    def _shared_vertices(self) -> np.ndarray:
+        """Give the vertices, or none if it is faster to multiply each anew for each base."""
+        vertices = self.bases.vertices
+        repeats, width = self.bases.corners.size / len(vertices), vertices.shape[1]
+        return vertices[:0] if (repeats - 1) * width < _REREADING_COST + width / 4 else vertices
+
     def map(
         self, fill: Callable[..., None], source: Source, job: Job, shape: Any, dtype: DTypeLike
     ) -> Any:
         """Fill an entry for each row with ``fill(self, block, out)``."""
-        scratch = 8 * _tile_rows(len(self.bases.vertices)) * sum(self.bases.vertices.shape)
+        scratch = _PRODUCT_BYTES + 8 * _LARGEST_TILE * self.bases.vertices.shape[1]
         # Charging rows for their bases cuts the work into blocks small enough to share out.
         footprint = Footprint(
             per_row=32 * _GROUPS + min(len(self.bases.corners), 2**13),
@@ -76,7 +85,7 @@ class MeanVolumes:
 
 
 def _tile_rows(n_vertices: int) -> int:
-    return min(max(_PRODUCT_BYTES // (8 * n_vertices) // 16 * 16, _LEAST_TILE), _LARGEST_TILE)
+    return min(max(_PRODUCT_BYTES // (8 * n_vertices + 1) // 16 * 16, _LEAST_TILE), _LARGEST_TILE)
 
 
 def _placed(rows: np.ndarray, origin: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ point's inner products with the base's vertices, so it costs nothing more in mor
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +19,12 @@ _CANCELLED = 1e-8
 # One below this share is the rounding of the coordinates themselves.
 _FLAT = 1e-28
 _BASES_AT_ONCE = 32
-_LOG2_SERIES = tuple(2 / math.log(2) / (2 * n + 1) for n in reversed(range(10)))
-_EXP2_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in reversed(range(13)))
+_LOG2_SERIES = tuple(tuple(2 / math.log(2) / (2 * n + 1) for n in range(m, m + 4)) for m in (4, 0))
+_EXP2_SERIES = tuple(
+    tuple(math.log(2) ** n / math.factorial(n) for n in range(m, m + 4)) for m in (8, 4, 0)
+)
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_inlined = partial(kernel, forceinline=True, fastmath={"contract"})
 
 
 class Bases(NamedTuple):
@@ -110,33 +114,32 @@ def _squared_heights(
     points: np.ndarray,
     norms: np.ndarray,
     products: np.ndarray,
+    places: np.ndarray,
     along: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Fill a row of ``out`` for each base from ``start``, and a column for each point.
 
-    ``along`` gets the points' coordinates in each base's frame, or in the last if it has one slot.
+    ``places`` gives the row of ``products`` for each corner of these bases. ``along`` gets the
+    points' coordinates in each base's frame, or in the last if it has one slot.
     """
     corners, triangles, n_points = bases.corners, bases.triangles, len(points)
     for row in range(len(out)):
         base, slot = start + row, min(row, len(along) - 1)
-        first = corners[base, 0]
-        first_norm = bases.norms[first]
+        first, first_norm = places[row, 0], bases.norms[corners[base, 0]]
         for j in range(n_points):
             out[row, j] = norms[j] + first_norm - 2 * products[first, j]
         for i in range(corners.shape[1] - 1):
-            vertex, offset = corners[base, i + 1], bases.offsets[base, i]
-            for j in range(n_points):
-                along[slot, i, j] = products[vertex, j] - products[first, j] - offset
-            for earlier in range(i):
-                part = triangles[base, i, earlier]
-                for j in range(n_points):
-                    along[slot, i, j] -= part * along[slot, earlier, j]
+            vertex, offset = places[row, i + 1], bases.offsets[base, i]
             shrink = triangles[base, i, i]
             for j in range(n_points):
-                coordinate = along[slot, i, j] * shrink
-                along[slot, i, j] = coordinate
-                out[row, j] -= coordinate * coordinate
+                along[slot, i, j] = (products[vertex, j] - products[first, j] - offset) * shrink
+            for earlier in range(i):
+                part = triangles[base, i, earlier] * shrink
+                for j in range(n_points):
+                    along[slot, i, j] -= part * along[slot, earlier, j]
+            for j in range(n_points):
+                out[row, j] -= along[slot, i, j] ** 2
         n_cancelled = 0
         for j in range(n_points):
             n_cancelled += out[row, j] <= _CANCELLED * (norms[j] + first_norm)
@@ -191,11 +194,16 @@ def log_power_sums(
 ) -> np.ndarray:
     """Give the log of the sum of volume^delta, for each group of bases and each point.
 
-    ``groups`` are the edges of the groups, and ``products`` is ``vertices @ points.T``. Each
+    ``groups`` are the edges of the groups, and ``products`` is ``vertices @ points.T``. If
+    it is empty, the products are formed a few bases at a time, and so never leave the cache. Each
     point's sum is kept relative to its largest term, so no ``delta`` overflows.
     """
-    n_points, power = len(points), delta / 2
-    along = np.empty((1, bases.corners.shape[1] - 1, n_points))
+    (n_points, width), k, power = points.shape, bases.corners.shape[1], delta / 2
+    along, is_streamed = np.empty((1, k - 1, n_points)), not len(products)
+    in_turn = np.arange(_BASES_AT_ONCE * k).reshape(-1, k)
+    gathered = np.zeros((in_turn.size * is_streamed, width))
+    if is_streamed:
+        products = np.empty((in_turn.size, n_points))
     buffer, logs = np.empty((_BASES_AT_ONCE, n_points)), np.zeros((len(groups) - 1, n_points))
     peaks, shrink = np.empty(n_points), np.empty(n_points)
     for group in range(len(logs)):
@@ -203,7 +211,14 @@ def log_power_sums(
         peaks[:], shrink[:] = 1e-300, 1e300
         for start in range(groups[group], groups[group + 1], _BASES_AT_ONCE):
             squares = buffer[: min(_BASES_AT_ONCE, groups[group + 1] - start)]
-            _squared_heights(bases, start, points, norms, products, along, squares)
+            places = bases.corners[start : start + len(squares)]
+            if is_streamed:
+                for i, vertex in enumerate(places.ravel()):
+                    for j in range(width):
+                        gathered[i, j] = bases.vertices[vertex, j]
+                np.dot(gathered[: places.size], points.T, products[: places.size])
+                places = in_turn
+            _squared_heights(bases, start, points, norms, products, places, along, squares)
             for row in range(len(squares)):
                 weight = bases.weights[start + row]
                 for j in range(n_points):
@@ -233,23 +248,27 @@ def _add_powers(squares: np.ndarray, shrink: np.ndarray, power: float, totals: n
                 totals[j] += _power(squares[row, j] * shrink[j], power)
 
 
-def _power_of_fraction(value: float, power: float) -> float:
+@_inlined
+def _power(value: float, power: float) -> float:
     """Raise a number from 0 to 1 to a power. Unlike the C library's, this one vectorises."""
     bits = np.float64(value).view(np.int64)
     exponent = np.int32((bits - _ROOT_HALF_BITS) >> 52)
     mantissa = np.int64(bits - (np.int64(exponent) << 52)).view(np.float64)
-    ratio, series = (mantissa - 1) / (mantissa + 1), 0.0
-    for term in _LOG2_SERIES:
-        series = series * (ratio * ratio) + term
-    log2 = max(power * (exponent + ratio * series), -1000.0)
-    whole, series = np.rint(log2), 0.0
-    for term in _EXP2_SERIES:
-        series = series * (log2 - whole) + term
-    result = series * np.int64((np.int64(np.int32(whole)) + 1023) << 52).view(np.float64)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    log2 = max(power * (exponent + ratio * _series(_LOG2_SERIES, ratio * ratio)), -1000.0)
+    whole = np.rint(log2)
+    two_to_whole = np.int64((np.int64(np.int32(whole)) + 1023) << 52).view(np.float64)
+    result = _series(_EXP2_SERIES, log2 - whole) * two_to_whole
     return result if value > 0 else 0.0
 
 
-_power = kernel(_power_of_fraction, forceinline=True)
+@_inlined
+def _series(terms: tuple[tuple[float, ...], ...], x: float) -> float:
+    """Sum a power series four terms at a time, so that few steps wait for the one before."""
+    square, total = x * x, 0.0
+    for a, b, c, d in terms:
+        total = total * (square * square) + ((a + b * x) + (c + d * x) * square)
+    return total
 
 
 @kernel
@@ -258,7 +277,8 @@ def feet(bases: Bases, point: np.ndarray, products: np.ndarray) -> tuple[np.ndar
     n_bases, k = bases.corners.shape
     along, squares = np.empty((n_bases, k - 1, 1)), np.empty((n_bases, 1))
     norms, shares = np.full(1, np.sum(point * point)), np.ones((n_bases, k))
-    _squared_heights(bases, 0, point.reshape(1, -1), norms, products.reshape(-1, 1), along, squares)
+    points, column = point.reshape(1, -1), products.reshape(-1, 1)
+    _squared_heights(bases, 0, points, norms, column, bases.corners, along, squares)
     for base in range(n_bases):
         for i in range(k - 2, -1, -1):
             share = along[base, i, 0]
