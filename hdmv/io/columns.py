@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -90,8 +91,16 @@ def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.search(name) or _COUNTER_NAME.fullmatch(name))
 
 
-def is_identifier(name: str | None, first_values: Sequence[int], position: int) -> bool:
-    """Say whether a column of whole numbers labels the rows. Refuse one that might do."""
+def is_identifier(name: str | None, sample: Iterable[float | None], position: int | None) -> bool:
+    """Say from its first numbers whether a column labels the rows. Refuse one that might do."""
+    first_values = []
+    for value in sample:
+        if value is not None and not math.isnan(value):
+            if value % 1:
+                return False
+            first_values.append(int(value))
+    if not first_values:
+        return False
     if name is not None and _ID_NAME.search(name):
         return True
     n_rows = len(first_values)

@@ -13,8 +13,8 @@ MISSING = frozenset(
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.I | re.ASCII)
 # A number in any notation, or with a unit, a currency or brackets, but not a date or a time.
 _DRESSED = re.compile(
-    r"[^\w\s]{0,3}\s?(?:[A-Z]{3}\s)?\d+(?:[.,'\u2019\s]\d{3})*(?:[.,]\d*)?(?:[eEdD][+-]?\d+)?"
-    r"\s?(?:[^\w\s]{1,2}|°?[^\W\d_]{1,3})?"
+    r"[^\w\s;|]{0,3}\s?(?:[A-Z]{3}\s)?\d+(?:[.,'\u2019\s]\d{3})*(?:[.,]\d+)?(?:[eEdD][+-]?\d+)?"
+    r"\s?(?:[^\w\s,;|]{1,2}|°?[^\W\d_]{1,3})?"
 )
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:[,'\u2019\s]\d{3})+(?:\.\d+)?"),

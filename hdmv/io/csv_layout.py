@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from hdmv.io.csv_cells import MISSING, Notation, find_decimal, is_whole, resembl
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _TRIAL_CHARACTERS = 2**15
-_MOST_JUDGED_CELLS = 200
+_MOST_JUDGED_CELLS, _MOST_TITLE_LINES = 200, 100
 
 
 class Record(NamedTuple):
@@ -87,7 +88,11 @@ class CsvHead:
             if is_numeric and not is_whole(cell)
         )
         mark = decimal or find_decimal(cells, delimiter, place)
-        notes = [f"Skipped line {row.line}, above the table: {self._text(row)}." for row in title]
+        notes = [
+            f"Skipped line {row.line}, above the table: {self._text(row)}."
+            for row in title
+            if any(row.cells)
+        ]
         notes += ["Read commas as decimal marks."] * (mark == "," and not decimal)
         notes += ["Found no header, so the first row is data."] * (not names and header is None)
         leading = names.last_line if names else title[-1].last_line if title else skip_lines
@@ -141,6 +146,8 @@ class CsvHead:
             present = [cell for cell in column if cell not in self.missing]
             texts = [cell for cell in present if not resembles_number(cell)]
             marks.append(len(set(texts)) <= len(present) - len(texts))
+        if not any(marks) and len(rows) == 1:
+            raise ValueError(f"{self.place} has no rows of data, only {self._text(rows[0])}.")
         if not any(marks):
             raise ValueError(
                 f"{self.place} has no column of numbers: line {rows[-1].line} is "
@@ -153,38 +160,42 @@ class CsvHead:
     ) -> tuple[Record | None, list[Record], list[Record]]:
         """Give the header, if there is one, the lines of a title, and the rows of data."""
         for i, row in enumerate(rows):
-            if self._is_title(row, rows[i + 1 : i + 2]):
+            if self._is_title(row, rows[i + 1 :]) or (i and not any(row.cells)):
                 continue
-            title = [each for each in rows[:i] if any(each.cells)]
+            title = rows[:i]
             if header or (header is None and self._is_header(row, rows[i + 1 :])):
                 return row, title, rows[i + 1 :]
             for each in title:
-                self._refuse_as_title(each)
+                self._refuse_as_title(each, rows[i:])
             return None, title, rows[i:]
         raise ValueError(f"{self.place} has no rows.")
 
-    def _is_title(self, row: Record, following: list[Record]) -> bool:
-        cells, n_filled = row.cells, sum(map(bool, row.cells))
-        if (
-            len(cells) == self.width
-            and any(
-                is_numeric and resembles_number(cell)
-                for cell, is_numeric in zip(cells, self.is_numeric, strict=True)
-            )
-            and (n_filled > 1 or not following or not self._names_columns(following[0]))
-        ):
+    def _is_title(self, row: Record, below: list[Record]) -> bool:
+        if not below:
             return False
-        if following and self._names_columns(following[0]):
-            # A title is sparser than the header under it, and a row of units is not.
-            is_sparser = n_filled < sum(map(bool, following[0].cells))
-            if is_sparser or len(cells) != self.width or cells[0].startswith(("#", "sep=")):
+        if self._is_above_header(row, below):
+            return True
+        cells = row.cells
+        if len(cells) != self.width:
+            return not self._names_columns(row)
+        is_alone = sum(map(bool, cells)) == 1 and self.width > 2
+        return is_alone and self.is_numeric[0] and self._is_text(cells[0])
+
+    def _is_above_header(self, row: Record, below: list[Record]) -> bool:
+        """Say whether a header follows, which is fuller than every line before it."""
+        most_filled = 0
+        for each in [row, *below[:_MOST_TITLE_LINES]]:
+            n_filled = sum(map(bool, self._numeric_cells(each)))
+            if each is not row and self._names_columns(each) and n_filled > most_filled:
                 return True
-        if self.width == 1:
-            return len(cells) > 1 or (bool(following) and self._names_columns(following[0]))
-        if len(cells) == self.width:
-            is_padded = bool(cells[0]) and self.is_numeric[0] and self._is_text(cells[0])
-            return n_filled == 1 and is_padded and self.width > 2
-        return not self._names_columns(row) if following else False
+            if len(each.cells) == self.width and not each.cells[0].startswith(("# ", "sep=")):
+                most_filled = max(most_filled, n_filled)
+            if most_filled == sum(self.is_numeric) or resembles_number(each.cells[0]):
+                break
+        return False
+
+    def _numeric_cells(self, row: Record) -> list[str]:
+        return [cell for cell, mark in zip(row.cells, self.is_numeric, strict=False) if mark]
 
     def _names_columns(self, row: Record) -> bool:
         """Say whether a row has text above most of the columns of numbers."""
@@ -213,11 +224,7 @@ class CsvHead:
     def _is_header(self, row: Record, below: list[Record]) -> bool:
         if self._names_columns(row):
             return True
-        cells = [cell for cell, mark in zip(row.cells, self.is_numeric, strict=False) if mark]
-        others = [
-            [cell for cell, mark in zip(each.cells, self.is_numeric, strict=False) if mark]
-            for each in below[:20]
-        ]
+        cells, others = self._numeric_cells(row), list(map(self._numeric_cells, below[:20]))
         texts = [cell for cell in cells if self._is_text(cell)]
         has_corner = is_id_name(row.cells[0])
         order = _order(cells)
@@ -234,9 +241,19 @@ class CsvHead:
             "data. Say which with --header or --no-header (header= True or False)."
         )
 
-    def _refuse_as_title(self, row: Record) -> None:
-        """With no header below it, a line of numbers may be a damaged row."""
-        if 2 * sum(map(resembles_number, row.cells)) >= sum(map(bool, row.cells)):
+    def _refuse_as_title(self, row: Record, below: list[Record]) -> None:
+        """With no header below it, a line may be a damaged row, or name a single column."""
+        if (
+            all(re.fullmatch(r"'-?\d+(,\d+)?'", self._text(each)) for each in below)
+            and self.width > 1
+        ):
+            raise ValueError(
+                f"Line {below[0].line} of {self.place}, {self._text(below[0])}, could be one "
+                'number or two. Give decimal="," for one, or --skip-lines (skip_lines=) for two.'
+            )
+        if any(row.cells) and 2 * sum(map(resembles_number, row.cells)) >= sum(
+            map(bool, row.cells)
+        ):
             raise ValueError(
                 f"Line {row.line} of {self.place}, {self._text(row)}, has {len(row.cells)} of "
                 f"the table's {self.width} fields. Repair it, or skip it with "
@@ -245,24 +262,27 @@ class CsvHead:
 
     def obvious_columns(self) -> tuple[list[int], dict[int, str]]:
         """Give the positions of the columns of data, and why each other one is left out."""
-        header, left_out = self.layout.header, {}
+        header, number, left_out = self.layout.header, self.layout.notation.number, {}
         rows = [row.cells for row in self.rows if len(row.cells) == self.width]
         for j in range(self.width):
             name = header[j] if header else None
             cells = [row[j] for row in rows if row[j] not in self.missing]
             if not self.is_numeric[j]:
                 left_out[j] = "not numbers"
-            elif cells and all(map(is_whole, cells)):
-                is_padded = any(len(cell) > 1 and cell[0] == "0" for cell in cells)
-                is_code = is_padded and len(set(cells)) == len(cells)
-                if is_code or is_identifier(name, list(map(int, cells)), j):
-                    left_out[j] = "identifiers"
+            elif _are_codes(cells) or is_identifier(name, map(number, cells), j):
+                left_out[j] = "identifiers"
         if not (used := [j for j in range(self.width) if j not in left_out]):
             raise ValueError(
                 f"{self.place} has only text and identifiers. Pick from "
                 f"{listed(header or range(self.width), 20)} with --columns (columns=)."
             )
         return used, left_out
+
+
+def _are_codes(cells: Sequence[str]) -> bool:
+    """Say whether fields are distinct whole numbers that are padded with zeros."""
+    is_padded = any(len(cell) > 1 and cell[0] == "0" for cell in cells)
+    return all(map(is_whole, cells)) and is_padded and len(set(cells)) == len(cells)
 
 
 def _usual_width(rows: Sequence[Record]) -> int:

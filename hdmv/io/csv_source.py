@@ -106,15 +106,17 @@ class CsvSource(TableSource):
             while True:
                 text += (more := stream.read(max(_PIECE_BYTES, len(text))))
                 is_last = not (more and stream.read(1) and stream.seek(-1, 1))
-                # A carriage return at the very end may be the first half of a line's ending.
-                end = len(text) if is_last else max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+                end = self._table_end(text if is_last else text[: _last_line_end(text)])
                 parsed = self._parse(text[:end], line, is_last)
                 self.pieces.append((offset, offset + parsed.n_bytes, line))
                 sizes.append(len(parsed.values))
                 blank_lines += parsed.blank_lines
                 has_values |= ~np.isnan(parsed.values).all(axis=0)
                 if is_last:
-                    self._refuse_total(text, line + parsed.n_lines - 1)
+                    self._refuse_total(text[:end], (line := line + parsed.n_lines) - 1)
+                    blank_lines += [
+                        line + i for i, bare in enumerate(text[end:].splitlines()) if bare
+                    ]
                     break
                 offset, line = offset + parsed.n_bytes, line + parsed.n_lines
                 text = text[parsed.n_bytes :]
@@ -134,6 +136,12 @@ class CsvSource(TableSource):
         self.columns = self.header and [self.header[j] for j in used]
         self.chosen = [self._name(j) for j in used]
         self._set_pieces(sizes, len(used))
+
+    def _table_end(self, text: bytes) -> int:
+        """Find where the rows of bare separators start that spreadsheets leave below a table."""
+        filled = len(text.rstrip(self.layout.delimiter.encode() + b" \r\n"))
+        ending = re.compile(rb"\r\n?|\n").search(text, filled)
+        return 0 if not filled else ending.end() if ending else len(text)
 
     def _name(self, column: int) -> str | int:
         return (self.header and self.header[column]) or column
@@ -236,6 +244,11 @@ class CsvSource(TableSource):
                 f"number. {fix}, or leave the column out with --columns (columns=)."
             )
         return np.array(numbers, FLOAT64)
+
+
+def _last_line_end(text: bytes) -> int:
+    # A carriage return at the very end may be the first half of a line's ending.
+    return max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
 
 
 def _seekable_utf8(file: File, encoding: str | None) -> File | Unpacked:

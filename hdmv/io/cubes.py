@@ -106,6 +106,10 @@ class StackSource(GridSource):
         self.in_memory = all(each.in_memory for each in self.arrays)
         self.lazy = not self.in_memory
 
+    def locations(self) -> list[str]:
+        inner = (place for each in self.arrays for place in each.locations())
+        return [*super().locations(), *inner]
+
     def part(self, index: Index) -> np.ndarray:
         *box, features = self.padded(index)
         return np.stack([each.part(tuple(box)) for each in self.arrays[features]], axis=-1)

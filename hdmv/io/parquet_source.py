@@ -68,7 +68,7 @@ class ParquetSource(TableSource):
         if self.is_list:
             types, width = [types[0].value_type], self._list_length()
         else:
-            self.columns, width = self.header and self.fields, len(types)
+            self.columns, width = self.fields if self.header else None, len(types)
         if others := [name for name, t in zip(self.fields, types, strict=True) if not _dtype(t)]:
             raise ValueError(
                 f"In {file}, {listed(others)} must hold numbers. Pick columns of numbers, or one "
@@ -110,16 +110,15 @@ class ParquetSource(TableSource):
         fields = [field for field in schema if field.name not in left_out]
         lists = [f.name for f in fields if _is_list(f.type) and _dtype(f.type.value_type)]
         numbers = [f.name for f in fields if _dtype(f.type) and not types.is_boolean(f.type)]
-        if whole := [f.name for f in fields if types.is_integer(f.type)]:
+        if numbers:
             with (
                 reading(self.file, "a Parquet file"),
-                closing(self._read(whole, _SAMPLE_ROWS)) as r,
+                closing(self._read(numbers, _SAMPLE_ROWS)) as r,
             ):
                 sample = next((batch.to_pydict() for batch in r), {})
             for name, values in sample.items():
-                known = [value for value in values if value is not None]
-                position = schema.names.index(name)
-                if is_identifier(self.header and name, known, -1 if lists else position):
+                position = 0 if name == fields[0].name and not lists else None
+                if is_identifier(name if self.header else None, values, position):
                     left_out[name] = "identifiers"
         numbers = [name for name in numbers if name not in left_out]
         if len(lists) > 1 or not (lists or numbers):

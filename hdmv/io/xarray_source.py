@@ -10,7 +10,7 @@ import numpy as np
 
 from hdmv.io.columns import listed
 from hdmv.io.cubes import StackSource
-from hdmv.io.dask_source import DaskSource
+from hdmv.io.dask_source import DaskSource, stored_inputs
 from hdmv.io.files import File, reading, require
 from hdmv.io.groups import CF_PACKING, no_such_key, obvious_key
 from hdmv.io.source import ArraySource, GridSource, Index, Source
@@ -33,6 +33,9 @@ class VariableSource(GridSource):
         self.shape, self.dtype = variable.shape, variable.dtype
         stored = variable.encoding.get("preferred_chunks", {})
         self.chunks = tuple(stored.get(name, 1) for name in variable.dims)
+
+    def locations(self) -> list[str]:
+        return [*super().locations(), *stored_inputs(self.variable)]
 
     def part(self, index: Index) -> np.ndarray:
         with reading(f"A chunk of {self.place}", "readable"):
