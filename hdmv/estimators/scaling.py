@@ -142,7 +142,5 @@ class _AxisSquares:
         work = replace(self, factors=replace(self.factors, training=training))
         return np.concatenate(training.total(work, "of_columns", job, "Scaling"))
 
-    def of_columns(self, columns: slice) -> list[np.ndarray]:
-        factors = self.factors
-        tiles = factors.training.tiles(columns, factors.view, FLOAT64)
-        return [(tile.T @ factors.to_axes) ** 2 @ self.weights for _, tile in tiles]
+    def of_columns(self, blocks: list[slice]) -> list[np.ndarray]:
+        return [axes**2 @ self.weights for axes in self.factors._axes(blocks)]

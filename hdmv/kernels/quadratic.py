@@ -40,7 +40,7 @@ class QuadraticForm:
         if width > FUSED_WIDTH and 2 * n_outputs < width:
             return cls(centre, np.ascontiguousarray(matrix))
         # QR keeps the accuracy that a Cholesky factor of ``matrix @ matrix.T`` would halve.
-        triangle = np.linalg.qr(matrix.T, mode="r")
+        triangle: Any = np.linalg.qr(matrix.T, mode="r")
         factor = np.zeros((width, width))
         factor[:, : len(triangle)] = triangle.T
         return cls(centre, factor)
