@@ -11,7 +11,6 @@ from scipy.spatial.distance import cdist
 from scipy.stats import multivariate_normal
 from sklearn import covariance, cross_decomposition, datasets, decomposition, manifold
 from sklearn.preprocessing import scale
-from statsmodels.multivariate.cancorr import CanCorr
 
 import hdmv
 from hdmv import multivariate as mv
@@ -178,7 +177,8 @@ def test_cca(X, y, scaled):
 def test_canonical_correlations_in_any_units():
     X, y = CANCER[:, :10], CANCER[:, 20:]
     model = mv.CCA(10).fit(X * np.geomspace(1e-9, 1e6, 10), y)
-    close(model.correlations_, CanCorr(y, X).cancorr)
+    reference = pytest.importorskip("statsmodels.multivariate.cancorr").CanCorr(y, X)
+    close(model.correlations_, reference.cancorr)
 
 
 def test_cca_of_one_stored_target(tmp_path):
