@@ -115,6 +115,13 @@ def test_real_data_against_the_svd(real_data, name):
         assert_close(model.transform(rows), inside + gains.outside * centred, 1e-9)
 
 
+def test_rounding_outside_the_span_is_no_distance(rng):
+    X = rng.standard_normal((30, 8)) @ rng.standard_normal((8, 200))
+    X = (X * np.repeat([1e6, 1e-3], 100) * np.geomspace(1, 1e-9, 200)).astype(np.float32)
+    model = hdmv.WhiteningDistance(route="gram").fit(X)
+    assert np.mean(model.distance(X) ** 2) == pytest.approx(model.rank_, rel=0.1)
+
+
 def test_forced_on_tall_data(rng):
     X = rng.standard_normal((80, 5)) @ rng.standard_normal((5, 5))
     assert_close(on("gram").fit(X).transform(X + 1), on("covariance").fit(X).transform(X + 1))

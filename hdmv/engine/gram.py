@@ -150,6 +150,8 @@ class _Columns:
 
     survey: _Survey
     squares: np.ndarray
+    #: The part of those squared deviations that rounding may have added.
+    noise: np.ndarray
     varying: np.ndarray
     #: The share of each varying column's variance that rounding alone could explain.
     floor: np.ndarray
@@ -162,7 +164,7 @@ class _Columns:
         )
         varying = decompose.varying_columns(squares, noise)
         floor = decompose.noise_floor(noise, training.n) * varying / np.where(varying, squares, 1)
-        return cls(survey, squares, varying, floor)
+        return cls(survey, squares, noise, varying, floor)
 
     def weights(self, standardize: bool) -> np.ndarray:
         return _weights(self.squares, self.varying, standardize)
@@ -244,9 +246,17 @@ def _fit_in_float64(survey: _Survey, job: Job) -> GramFactors:
     scores = gram @ (left / singular**2)
     if np.linalg.norm(scores.T @ scores - np.eye(len(singular))) <= decompose.PROJECTION_TOLERANCE:
         scores += left - span @ (span.T @ scores)
-        return columns.factors(singular, left, scores, view, to_axes, view, None, "float64")
-    to_scores = (span / strengths) @ (span.T @ left)
-    return columns.factors(singular, left, left, view, to_axes, standard, to_scores, "float64")
+        dual, to_scores = view, None
+    else:
+        scores, dual, to_scores = left, standard, (span / strengths) @ (span.T @ left)
+    factors = columns.factors(singular, left, scores, view, to_axes, dual, to_scores, "float64")
+    if len(singular) == training.n - 1:
+        return factors
+    # The products cannot show what is under their own rounding, so that part is predicted.
+    measured = gram.trace() - singular @ singular
+    resolution = training.n * relative_rounding(FLOAT64) * gram.trace()
+    predicted = columns.noise @ view.weights**2
+    return replace(factors, outside_squares=max(measured * (measured > resolution), predicted))
 
 
 def _significant(

@@ -20,6 +20,9 @@ from hdmv.kernels.moments import Moments
 from hdmv.spectral.gains import Gains
 from hdmv.storable import Storable
 
+# What projecting a row on the axes leaves of it, as a share of its length.
+_PROJECTION_ROUNDING = 30 * float(np.finfo(np.float64).eps)
+
 
 @dataclass(frozen=True, eq=False)
 class GramFactors(Storable):
@@ -39,6 +42,8 @@ class GramFactors(Storable):
     dual, to_scores
         A row's scores are ``(centred row * dual.weights) @ dual.T @ to_scores``. Where rows are
         projected on V, ``to_scores`` is None and stands for ``to_axes / s``.
+    outside_squares : float
+        The sum of squares of Y in the directions that count as zero.
     """
 
     training: TrainingRows
@@ -51,6 +56,7 @@ class GramFactors(Storable):
     dual: View
     to_scores: np.ndarray | None
     precision: str
+    outside_squares: float = 0.0
 
     def peaks(self, blocks: list[slice]) -> np.ndarray:
         """Give each axis's entry of largest magnitude among these blocks of columns."""
@@ -99,6 +105,10 @@ class GramSpectrum(Spectrum):
     def facts(self) -> dict[str, Any]:
         n_varying = int(np.count_nonzero(self.factors.view.weights))
         return {"n_constant": len(self.mean) - n_varying, "n_dropped": n_varying - self.rank}
+
+    def outside_variance(self) -> float:
+        squares = self.factors.outside_squares * self.unit**2
+        return squares / (self.n - self.ddof) + _PROJECTION_ROUNDING**2 * self.eigenvalues.sum()
 
     def reused(self, request: Request) -> Spectrum:
         """Give the spectrum for another request. Cholesky or a new scaling reads the data."""
