@@ -21,6 +21,7 @@ from hdmv.cli.main import main
 from hdmv.engine.cluster import LOOPBACK, local_cluster
 from hdmv.engine.plan import Job
 from hdmv.engine.progress import watch
+from hdmv.engine.routes import ROUTES
 
 distributed = pytest.importorskip("distributed")
 
@@ -57,6 +58,17 @@ CASES = [
     case("KMeans", "predict", n_clusters=2, memory="2MB"),
     case("RandomProjection", "transform", n_components=3),
     case("VariableSampler", "transform", n_components=3),
+    case("multivariate.PCA", "transform", n_components=3),
+    case("multivariate.ClassicalMDS", "transform"),
+    case("multivariate.FactorAnalysis", "transform", n_components=2),
+    case("multivariate.FastICA", "transform", "counts", n_components=2, memory="2MB"),
+    case("multivariate.GraphicalLasso", "mahalanobis"),
+    case("multivariate.GaussianCopula", "transform", memory="20MB"),
+    case("multivariate.CorrespondenceAnalysis", "transform", "counts"),
+    case("multivariate.CCA", "transform", n_components=1),
+    case("multivariate.LinearDiscriminantAnalysis", "predict_proba"),
+    case("multivariate.QuadraticDiscriminantAnalysis", "predict_proba"),
+    case("multivariate.RegularizedDiscriminantAnalysis", "predict_proba"),
 ]
 
 
@@ -78,6 +90,9 @@ def stores(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stores")
     zarr.create_array(folder / "tall", data=TALL, chunks=(250, 8))
     zarr.create_array(folder / "wide", data=WIDE, chunks=(8, 250))
+    counts = np.random.default_rng(0).exponential([90, 40, 9, 4], (len(TALL), 4)).round() + 1
+    zarr.create_array(folder / "counts", data=counts, chunks=(250, 4))
+    zarr.create_array(folder / "labels", data=(TALL[:, 0] > 3).astype(int), chunks=(700,))
     return folder
 
 
@@ -87,7 +102,8 @@ def outcome(name, method, path, parameters):
     if path.name == "wide":
         shared["memory"] = "1MB"
     model = kind(**shared | parameters)
-    return np.asarray(getattr(model.fit(path), method)(path))
+    labels = path.with_name("labels") if name.endswith(("CCA", "DiscriminantAnalysis")) else None
+    return np.asarray(getattr(model.fit(path, labels), method)(path))
 
 
 def tasks_run(client):
@@ -101,6 +117,13 @@ def test_cluster_gives_the_local_result(client, stores, name, method, data, para
     before = tasks_run(client)
     assert_allclose(outcome(name, method, stores / data, parameters), expected, atol=1e-8)
     assert tasks_run(client) > before
+
+
+def test_every_route_and_estimator_has_a_case():
+    names = {*hdmv.__all__, *(f"multivariate.{name}" for name in hdmv.multivariate.__all__)}
+    estimators = {name for name in names if hasattr(attrgetter(name)(hdmv), "fit")}
+    assert estimators == {each.values[0] for each in CASES}
+    assert {each.values[3].get("route", "covariance") for each in CASES} == set(ROUTES)
 
 
 def test_plans_use_the_limits_of_a_worker(client):

@@ -195,9 +195,9 @@ def test_resume_refuses_a_changed_source_and_a_new_run_starts_again(source, out,
 
 
 def test_resume_with_other_memory_keeps_the_blocks(source, expected, out, written):
-    interrupt(written, hdmv.whiten, source, out, model())
+    done = interrupt(written, hdmv.whiten, source, out, model())
     assert "Fitting" not in resumed(source, out, hdmv.Whitening())
-    assert (0, 0) not in written.blocks
+    assert len(done) + len(written.blocks) == zarr.open_array(out).nchunks
     assert_allclose(shown(out), expected, atol=1e-12)
 
 
@@ -299,6 +299,36 @@ def test_corrupt_chunk_can_be_repaired_and_resumed(source, expected, out, capsys
     chunk.write_bytes(whole)
     assert command(capsys, source, out, *options, "--resume") == (0, "")
     assert_allclose(shown(out), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["whiten --route gram", "whiten --k 2 --route matrix-free", "distance", "outliers",
+     "cluster --clusters 2", "project --components 3"],
+)  # fmt: skip
+def test_every_command_resumes(tmp_path, written, monkeypatch, capsys, words):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("hdmv.engine.plan.BLOCK_BYTES", 1)
+    shape, chunks = ((24, 3000), (24, 250)) if "gram" in words else ((6000, 6), (500, 6))
+    rows = np.random.default_rng(0).standard_normal(shape)
+    zarr.create_array("in.zarr", data=rows, chunks=chunks)
+    line = [*words.split(), "in.zarr"]
+    main([*line, "whole.zarr"])
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("hdmv.estimators.jobs.save_for", raise_interrupt)
+        main([*line, "out.zarr", "--save-model", "model.zarr"])
+    assert shown("out.zarr") is None
+    written.blocks.clear()
+    capsys.readouterr()
+    main([*line, "out.zarr", "--save-model", "model.zarr", "--resume"])
+    assert "Resuming with the earlier fit" in capsys.readouterr().err
+    assert not written.blocks
+    assert_array_equal(shown("out.zarr"), shown("whole.zarr"))
+    assert hdmv.load("model.zarr").n_features_in_ == shape[1]
+
+
+def raise_interrupt(*_):
+    raise KeyboardInterrupt
 
 
 def paused_write(out, options):

@@ -114,7 +114,7 @@ def test_xarray_store_is_replaced_whole(root, options, tmp_path, monkeypatch):
     xr = pytest.importorskip("xarray")
     cube = xr.Dataset(
         {"light": (("y", "x", "band"), X.reshape(20, 30, 5))},
-        coords={"y": np.arange(20.0), "band": list("abcde"), "day": 3},
+        coords={"y": np.arange(20.0), "band": [4, 5, 6, 7, 8], "day": 3},
     )
     cube.to_zarr(tmp_path / "cube.zarr", consolidated=False)
     out = f"{root}/out.zarr"

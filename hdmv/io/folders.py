@@ -121,7 +121,10 @@ class RemoteFolder(Folder):
         }
 
     def exists(self, name: str = "") -> bool:
-        return self.fs.isfile(f"{self.path}/{name}".rstrip("/"))
+        try:  # fsspec's isfile would take a failed request for a missing object.
+            return self.fs.info(f"{self.path}/{name}".rstrip("/"))["type"] == "file"
+        except FileNotFoundError:
+            return False
 
     def remove(self, names: Iterable[str]) -> None:
         # One at a time, because fsspec's bulk removal reads names as patterns.

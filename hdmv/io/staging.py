@@ -14,7 +14,7 @@ import shutil
 import sys
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -76,14 +76,15 @@ def staged(
     storage_options: StorageOptions = None,
 ) -> Iterator[Stage]:
     """Lock a target and begin or resume work on it. A failure keeps what is worth resuming."""
-    with reaching(target):
-        folder = Folder.at(target, storage_options)
-        kind = LocalStage if isinstance(folder, LocalFolder) else RemoteStage
-        stage = kind(folder, redacted(target), identity, overwrite)
-    with reaching(target), stage.locked():
-        stage.begin(resume)
+    with ExitStack() as lock:
+        with reaching(target):
+            folder = Folder.at(target, storage_options)
+            kind = LocalStage if isinstance(folder, LocalFolder) else RemoteStage
+            stage = kind(folder, redacted(target), identity, overwrite)
+            lock.enter_context(stage.locked())
+            stage.begin(resume)
         try:
-            with reaching(target):
+            with reaching("an object store"):  # It may be the source's.
                 yield stage
         except BaseException as error:
             with suppress(Exception):  # The disk may be full, or the store out of reach.

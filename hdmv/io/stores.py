@@ -86,9 +86,11 @@ def reaching(location: Location) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if is_storage_error(error) or (isinstance(error, PermissionError) and is_url(location)):
-            raise OSError(redacted(f"Cannot reach {location} ({error})")) from None
-        raise
+        is_refusal = is_url(location) and type(error) in (PermissionError, FileNotFoundError)
+        if not (is_refusal or is_storage_error(error)):
+            raise
+        kind = type(error) if is_refusal else OSError
+        raise kind(f"Cannot reach {redacted(location)}: {redacted(error)}") from None
 
 
 def _options(storage_options: StorageOptions) -> dict[str, Any]:
