@@ -168,7 +168,7 @@ def sparse_peers() -> None:
 
 
 @main.command()
-@click.option("--seeds", default=200)
+@click.option("--seeds", default=100)
 def trace(seeds: int) -> None:
     """How often the 95% interval of a trace estimate holds the truth."""
     X = power_law(700, 600, 1)

@@ -104,9 +104,15 @@ def test_the_seed_matters_and_has_a_default():
     assert not np.array_equal(first.transform(X[:3]), other.transform(X[:3]))
 
 
-@pytest.mark.parametrize("factor", [1e-30, 1e30])
+@pytest.mark.parametrize("factor", [1e-120, 1e120])
 def test_units_do_not_matter(factor):
     np.testing.assert_allclose(free().fit_transform(X * factor), free().fit_transform(X), atol=1e-7)
+
+
+def test_rounding_is_neither_whitened_nor_blamed_for_small_columns(rng):
+    pair = 1000 + rng.standard_normal((300, 2))
+    data = np.c_[pair, pair.sum(axis=1), 1e-5 * rng.standard_normal(300)].astype(np.float32)
+    assert len(free().fit(data).eigenvalues_) == 3
 
 
 def test_standardize_and_constant_columns():

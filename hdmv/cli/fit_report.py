@@ -24,7 +24,8 @@ def add_fit(report: Report, model: Any, *, on_input: bool = True) -> None:
         report.add("Condition", _before_and_after(fit, "condition"))
     floor = fit["wasserstein_floor"]
     best = f" ({floor:.4g} is the lowest possible at this rank)" if floor else ""
-    report.add("Wasserstein", _before_and_after(fit, "wasserstein") + best)
+    if fit["wasserstein_before"] is not None:
+        report.add("Wasserstein", _before_and_after(fit, "wasserstein") + best)
     report.add("Result" if on_input else "Training fit", _verdict(fit))
 
 

@@ -127,11 +127,11 @@ class _Batches:
     def _terms(self, columns: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield each Chebyshev polynomial applied to ``columns``, after the one before it."""
         previous, current, weight = block_buffer(columns.shape, FLOAT64), columns, 1.0
-        previous[:] = 0
+        previous[:], stretch = 0, 2 / self.operator.top
         while True:
             yield previous, current
-            product = self.operator.covariance.times(current, self.job, self.label)
-            chebyshev_step(product, current, previous, 2 / self.operator.top, weight)
+            product = self.operator.covariance.times(current, self.job, self.label, stretch=stretch)
+            chebyshev_step(product, current, previous, weight)
             self._deflate(previous)
             previous, current, weight = current, previous, 2.0
 

@@ -57,8 +57,8 @@ class ImplicitCovariance(Storable):
         In the columns' own units, and 0 where they are constant.
     total_variance : float
         The exact trace.
-    floor : float
-        The largest eigenvalue that rounding the stored values could make.
+    floor : ndarray of shape (d,)
+        Each column's share of the largest eigenvalue that rounding the stored values could make.
     """
 
     def __init__(self, source: Source, job: Job, request: Request, label: str) -> None:
@@ -75,7 +75,7 @@ class ImplicitCovariance(Storable):
         self.scale = np.where(varying, np.sqrt(variances), 1.0) if request.standardize else None
         squared = self._factors() ** 2
         self.total_variance = float(variances @ squared)
-        self.floor = float((noise_floor(rounding, self.n) * squared).max())
+        self.floor = noise_floor(rounding, self.n) * squared
 
     @property
     def largest_rank(self) -> int:
@@ -88,13 +88,16 @@ class ImplicitCovariance(Storable):
     def _on_training(self, job: Job) -> Job:
         return replace(job, nan_policy="omit" if self.n < self.training.shape[0] else "raise")
 
-    def times(self, vectors: np.ndarray, job: Job, label: str | None, held: int = 0) -> np.ndarray:
-        """Multiply columns by the covariance, while ``held`` bytes are in other use.
+    def times(
+        self, vectors: np.ndarray, job: Job, label: str | None, held: int = 0, stretch: float = 1.0
+    ) -> np.ndarray:
+        """Multiply columns by ``stretch`` times the covariance, while ``held`` bytes are in other use.
 
         With a label the pass is spread over the workers. With None the calling task makes it.
         """
         factors = self._factors()[:, None]
-        scaled = np.multiply(vectors, factors, out=block_buffer(vectors.shape, FLOAT64))
+        # Stretching first keeps the product in range, whatever the data's units.
+        scaled = np.multiply(vectors, stretch * factors, out=block_buffer(vectors.shape, FLOAT64))
         function, job = ScatterProduct(self.mean, scaled), self._on_training(job)
         if label is None:
             product = block_buffer(vectors.shape, FLOAT64)

@@ -113,12 +113,12 @@ def _sweep(
 
 @kernel
 def chebyshev_step(
-    product: np.ndarray, current: np.ndarray, previous: np.ndarray, stretch: float, weight: float
+    product: np.ndarray, current: np.ndarray, previous: np.ndarray, weight: float
 ) -> None:
-    """Overwrite ``previous`` with ``weight * (stretch * product - current) - previous``."""
+    """Overwrite ``previous`` with ``weight * (product - current) - previous``."""
     for j in range(len(product)):
         for v in range(product.shape[1]):
-            previous[j, v] = weight * (stretch * product[j, v] - current[j, v]) - previous[j, v]
+            previous[j, v] = weight * (product[j, v] - current[j, v]) - previous[j, v]
 
 
 @kernel

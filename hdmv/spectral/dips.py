@@ -44,9 +44,9 @@ def _on_grid(polynomial: Recurrence, top: float) -> np.ndarray:
 
 def _floor(polynomial: Recurrence, nodes: np.ndarray, counts: np.ndarray, top: float) -> float:
     """Give a tenth of what the typical gain would be at ``top``, if it fell as 1 / eigenvalue."""
-    typical = np.average(nodes, weights=counts * nodes)
+    typical = np.average(nodes / top, weights=counts * nodes / top)
     level = polynomial.coefficients[0] / polynomial.norms[0]
-    return float(_FLOOR_SHARE * level * min(1, typical / top))
+    return float(_FLOOR_SHARE * level * min(1, typical))
 
 
 def _start(polynomial: Recurrence, terms: int) -> Recurrence:

@@ -28,7 +28,7 @@ class Ritz(NamedTuple):
     @property
     def residuals(self) -> np.ndarray:
         """How far each value can be from an eigenvalue."""
-        return np.linalg.norm(self.remainders, axis=0)
+        return np.hypot.reduce(self.remainders, axis=0, initial=0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +77,8 @@ class Lanczos:
         Zero in the constant columns, and only there.
     capacity : int
         The most vectors to hold: one block more than there are steps.
-    floor : float
-        Eigenvalues below this count as zero.
+    floor : ndarray of shape (d,)
+        Each column's share of the eigenvalues that count as zero.
     """
 
     def __init__(
@@ -86,7 +86,7 @@ class Lanczos:
         product: Callable[[np.ndarray], np.ndarray],
         probes: np.ndarray,
         capacity: int,
-        floor: float = 0.0,
+        floor: np.ndarray,
     ) -> None:
         self.product, self.floor, self.n_probes = product, floor, len(probes)
         self.constant = np.flatnonzero(probes[0] == 0)
@@ -141,7 +141,11 @@ class Lanczos:
     def _ritz(self) -> Ritz:
         """Give the best eigenpairs that the space holds."""
         values, coordinates = np.linalg.eigh(self.projected[: self.size, : self.size], "U")
-        kept = np.flatnonzero(values > max(_NEGLIGIBLE * values[-1], self.floor))[::-1]
+        is_real = values > _NEGLIGIBLE * values[-1]
+        for i in np.flatnonzero(is_real & (values < self.floor.max())):
+            is_real[i] = values[i] > (coordinates[:, i] @ self.basis[: self.size]) ** 2 @ self.floor
+        is_real[-1] = True
+        kept = np.flatnonzero(is_real)[::-1]
         coordinates = coordinates[:, kept]
         remainders = self.projected[self.size : self.end, : self.size] @ coordinates
         return Ritz(values[kept], coordinates, remainders)
