@@ -65,7 +65,7 @@ def test_all_simplices_equal_the_closed_form(rng, k, standardize):
 
 
 def test_thin_simplices_match_exact_determinants():
-    X = correlated(7, 4, condition=1e6) * [1, 1, 1e-6, 1e-7]
+    X = correlated(7, 4, condition=1e9)
     model = SimplicialDistance(4, 1).fit(X)
 
     def total(point):
@@ -172,6 +172,14 @@ def test_narrow_types_equal_float64(rng, dtype):
     found = model.fit(X).distance(X)
     assert found.dtype == np.float32
     assert_allclose(found, model.fit(X.astype(float)).distance(X.astype(float)), rtol=1e-6)
+
+
+def test_extreme_units_are_right_or_refused(rng):
+    X, model = rng.standard_normal((200, 3)), SimplicialDistance(3, 1, 200)
+    uneven = X * [1e6, 1, 1e-13]
+    assert_allclose(model.fit(uneven).distance(uneven), model.fit(X).distance(X), atol=1e-4)
+    with pytest.raises(ValueError, match="standardize"):
+        model.fit(np.column_stack([uneven, 1e-13 * rng.standard_normal(200)]))
 
 
 def test_wide_real_data(real_data):

@@ -14,6 +14,15 @@ _SHAPE_ROWS = 32
 _OPTIONS = {"ftol": 1e-14, "gtol": 1e-7, "maxiter": 200}
 
 
+def typical_height(bases: Bases) -> float:
+    """Give the root mean square height of the vertices' mean above the bases that are not flat."""
+    if not bases.weights.any():
+        return 0.0
+    mean = bases.vertices.mean(axis=0)
+    squares, _ = feet(bases, mean, bases.vertices @ mean)
+    return float(np.sqrt(np.average(squares, weights=bases.weights)))
+
+
 def simplicial_centre(bases: Bases, delta: float) -> np.ndarray:
     """Descend from the vertices' mean. The minimum is global for ``delta >= 1``, else local."""
     vertices, power = bases.vertices, delta / 2
@@ -24,9 +33,7 @@ def simplicial_centre(bases: Bases, delta: float) -> np.ndarray:
     # steps are made of rows of the data and of free coordinates of the size of a height.
     shape = vertices[: _SHAPE_ROWS + 4 * bases.corners.shape[1]] - mean
     shape /= np.sqrt(len(shape))
-    height = np.sqrt(np.average(feet(bases, mean, vertices @ mean)[0], weights=bases.weights))
-    if not height:
-        return mean
+    height = typical_height(bases)
 
     def place(steps: np.ndarray) -> np.ndarray:
         return mean + height * steps[:width] + steps[width:] @ shape

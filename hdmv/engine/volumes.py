@@ -20,7 +20,7 @@ from hdmv.engine.blocks import map_rows, reduce_rows
 from hdmv.engine.plan import Footprint, Job, size_text
 from hdmv.engine.routes import find_spectrum
 from hdmv.engine.simplices import CompleteRows, choose_subsets, in_order_of_use
-from hdmv.engine.simplicial_centre import simplicial_centre
+from hdmv.engine.simplicial_centre import simplicial_centre, typical_height
 from hdmv.engine.spectrum import Request, require_rows
 from hdmv.io.source import ArraySource, RowNumbers, Source
 from hdmv.kernels.columns import SummariseColumns
@@ -35,7 +35,8 @@ _REREADING_COST = 40
 # The data's mean P comes from as many rows as this much arithmetic and memory allow.
 _SCALE_FLOPS, _SCALE_BYTES, _LEAST_SCALE_ROWS, _MOST_SCALE_ROWS = 2e11, 2**26, 2_000, 100_000
 _ORIGIN_ROWS = 65
-_LEAST_SPREAD = 1e-12
+# Below these shares, rounding would show in the distances.
+_LEAST_SPREAD, _LEAST_HEIGHT = 1e-12, 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,8 +223,10 @@ class SimplexVolumes(Storable):
             columns = reduce_rows(source, SummariseColumns(), job, along=along, label="Scaling")
             spreads = np.sqrt(columns.squares / columns.n)
             units = np.where(spreads > 8 * np.spacing(np.abs(columns.mean)), spreads, 1.0)
-        reach = np.abs(_placed(self.vertices[:_ORIGIN_ROWS], self.origin, units)).max()
-        return np.ldexp(units, np.frexp(reach)[1])
+        reach = np.abs(_placed(self.vertices[:_ORIGIN_ROWS], self.origin, units)).max(axis=0)
+        # Simplices that fill the space give the same distance in any units of the columns.
+        is_unit_free = self.corners.shape[1] == len(units)
+        return np.ldexp(units, np.frexp(reach if is_unit_free else reach.max())[1])
 
     def _check_rank(self, scale_rows: np.ndarray, job: Job) -> None:
         """Refuse a k that would measure only rounding. A few rows usually prove the rank."""
@@ -242,7 +245,7 @@ class SimplexVolumes(Storable):
     def _calibrate(self, rows: np.ndarray, job: Job) -> None:
         """Find the centre, and the scale at which the data's mean distance^delta is 1."""
         volumes, (n_bases, k) = self.volumes, self.corners.shape
-        if not volumes.bases.weights.any():
+        if typical_height(volumes.bases) <= _LEAST_HEIGHT * np.median(volumes.bases.norms) ** 0.5:
             raise _flat_error(k)
         n_groups = min(_GROUPS, n_bases)
 
