@@ -123,7 +123,9 @@ def score_by_k(subject: Any, ax: Any = None) -> Any:
     if model.rank_ is not None and model.rank_ < model.n_features_in_:
         floor = 1 - model.rank_ / model.n_features_in_
         ax.axhline(floor, color="grey", linestyle="--", label="least at this rank")
-    ax.set(title="Distance from white", xlabel="k", ylabel="Wasserstein score", ylim=(0, None))
+    else:
+        ax.set_ylim(bottom=0)
+    ax.set(title="Distance from white", xlabel="k", ylabel="Wasserstein score")
     ax.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     ax.legend()
     return ax

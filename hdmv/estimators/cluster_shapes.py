@@ -39,7 +39,7 @@ class ClusterShapes(Storable):
         return (rows - self.low) / self.span
 
     def squares(self, scaled: np.ndarray, job: Job) -> np.ndarray:
-        """Give the (clusters, rows) squared distances, with a mean near 1 on a cluster's own rows."""
+        """Give the (clusters, rows) squared distances, which average 1 on a cluster's rows."""
         found, source = np.empty((len(self.models), len(scaled))), ArraySource(scaled)
         for k, model in enumerate(self.models):
             if model is None:

@@ -26,7 +26,7 @@ _SAMPLE_ROWS_PER_CLUSTER = 64
 # Starts are repeated while one assignment of the sample, for each, costs this many products in all.
 _MOST_STARTS, _PRODUCTS_FOR_STARTS = 10, 2**28
 # The labels are held twice while they are joined, in at most a quarter of the budget.
-_BUDGET_PER_LABEL = 32
+_BUDGET_PER_LABEL, _MOST_LABELS = 32, 10_000_000
 
 
 class KMeans(ClusterMixin, Estimator):
@@ -59,8 +59,8 @@ class KMeans(ClusterMixin, Estimator):
         In the data's own units.
     cluster_sizes_ : ndarray of shape (n_clusters,)
     labels_ : ndarray of shape (n,)
-        Absent for a store whose labels would crowd the budget, and from saved models.
-        `predict` gives them lazily.
+        Absent from saved models, and for a store of over ten million rows or whose labels would
+        crowd the budget. `predict` gives them lazily.
     inertia_ : float
         The sum of the rows' squared distances to their clusters.
     n_iter_ : int
@@ -249,7 +249,7 @@ class KMeans(ClusterMixin, Estimator):
 
 
 def _has_room_for_labels(source: Source, job: Job) -> bool:
-    return not source.lazy or _BUDGET_PER_LABEL * source.shape[0] <= job.memory
+    return not source.lazy or source.shape[0] <= min(job.memory // _BUDGET_PER_LABEL, _MOST_LABELS)
 
 
 def purity(labels_true: Any, labels_pred: Any) -> float:

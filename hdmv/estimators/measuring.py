@@ -89,8 +89,6 @@ def tile_height(width: int) -> int:
 
 
 def _constant_columns(spectrum: Any) -> np.ndarray:
-    if spectrum.route == "covariance":
-        return spectrum.spreads == 0
     if spectrum.route == "gram":
         return spectrum.factors.view.weights == 0
-    return spectrum.covariance.variances == 0
+    return spectrum.spreads == 0

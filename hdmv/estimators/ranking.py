@@ -59,7 +59,7 @@ def rank_rows(written: Any, source: Source, top: int, job: Job) -> Ranking:
 
 
 def _rank_block(top: int, table: np.ndarray, rows: np.ndarray) -> Ranking:
-    return Ranking(len(table), np.count_nonzero(table[:, 1]), *_worst(top, rows, table[:, 0]))
+    return Ranking(len(table), int(np.count_nonzero(table[:, 1])), *_worst(top, rows, table[:, 0]))
 
 
 def _merge(top: int, first: Ranking, second: Ranking) -> Ranking:
@@ -76,7 +76,7 @@ def _worst(top: int, rows: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, 
 
 
 def drivers(detector: Any, source: Source, ranking: Ranking) -> list[dict[str, Any]]:
-    """Describe each of the worst rows: its number, its place in a cube, its score, and its drivers."""
+    """Give each worst row's number, place in a cube, score and leading variables."""
     if not len(ranking.rows):
         return []
     source, rising = detector._open(source), np.sort(ranking.rows)

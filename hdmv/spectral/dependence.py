@@ -7,7 +7,7 @@ from scipy.linalg import qr, solve_triangular
 
 # Beside the largest coefficient in standard units, a smaller one is rounding.
 _NEGLIGIBLE = 1e-4
-_PREFERENCE = 1e-3
+_TILT = 1e-3
 
 
 def dependent_columns(loadings: np.ndarray) -> dict[int, list[int]]:
@@ -19,8 +19,8 @@ def dependent_columns(loadings: np.ndarray) -> dict[int, list[int]]:
     if rank == width:
         return {}
     units = loadings / np.linalg.norm(loadings, axis=0)
-    # Pivoting finds a sound basis. The slight tilt keeps the earlier of two equal candidates.
-    order = qr(units * (1 - _PREFERENCE * np.arange(width) / width), mode="r", pivoting=True)[1]
+    # Pivoting finds a sound basis. The tilt favours early columns, as derived ones come last.
+    order = qr(units * np.geomspace(1, _TILT, width), mode="r", pivoting=True)[1]
     triangle = qr(units[:, order], mode="r")[0]
     sizes = np.abs(solve_triangular(triangle[:, :rank], triangle[:, rank:]))
     found: dict[int, list[int]] = {}
