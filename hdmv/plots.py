@@ -156,7 +156,8 @@ def distance_histogram(model: Any, X: Any, ax: Any = None) -> Any:
         found, law, threshold = model.distance(rows), model.distribution(), 0
     # A few far rows must not squeeze all others into one bar.
     usual = np.sqrt(law.ppf([1e-4, 1 - 1e-4]))
-    low, high = min(usual[0], found.min()), max(usual[1], np.quantile(found, 0.99), threshold) * 1.1
+    reach = np.clip(np.quantile(found, 0.99), usual[1], max(3 * usual[1], 2 * np.median(found)))
+    low, high = min(usual[0], found.min()), 1.1 * max(reach, threshold)
     edges, n_beyond = np.linspace(low, high, _BINS + 1), np.count_nonzero(found > high)
     label = f"rows ({n_beyond:,} lie further out)" if n_beyond else "rows"
     ax.stairs(np.histogram(found, edges)[0] / len(found), edges, fill=True, alpha=0.6, label=label)
