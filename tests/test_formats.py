@@ -18,6 +18,7 @@ import pytest
 import scipy.sparse
 import xarray as xr
 import zarr
+from faults import bucket, s3_options  # noqa: F401
 from helpers import assert_white, correlated
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -181,6 +182,20 @@ def test_every_format_is_read_from_a_url(stored, tmp_path):
     assert source.fingerprint()
 
 
+@pytest.mark.parametrize(
+    "name", ["xarray3.zarr", "top.zip", "x.h5", "x.nc", "part*.npy", "parquets", "x.csv"]
+)
+def test_formats_are_read_from_s3(name, tmp_path, bucket, s3_options):  # noqa: F811
+    SAVERS[name](tmp_path / name)
+    system = fsspec.filesystem("s3", **s3_options)
+    for path in filter(os.path.isfile, tmp_path.rglob("*")):
+        system.pipe(f"{bucket}/{path.relative_to(tmp_path)}", path.read_bytes())
+    opened = open_source(f"{bucket}/{name}", storage_options=s3_options)
+    source = pickle.loads(pickle.dumps(opened))
+    assert_array_equal(source.read(slice(5, 99)), X[5:99])
+    assert source.fingerprint() == opened.fingerprint() is not None
+
+
 def test_fingerprint_follows_files_and_options(stored):
     before = open_source(stored).fingerprint()
     assert before == open_source(stored).fingerprint()
@@ -280,6 +295,10 @@ def test_a_large_row_group_is_decoded_once(tmp_path, monkeypatch):
     assert source.chunks[0] == 15
     assert_array_equal(np.vstack([source.read(slice(i, i + 4)) for i in range(0, 120, 4)]), X)
     assert len(starts) == 1
+    source = open_source(tmp_path / "x.parquet", columns=NAMES)
+    backwards = [source.read(slice(i, i + 4)) for i in range(116, -1, -4)]
+    assert_array_equal(np.vstack(backwards[::-1]), X)
+    assert len(starts) == 1 + 1
 
 
 def with_null_lists(path, frame):

@@ -126,8 +126,8 @@ class CsvSource(TableSource):
         self.notes = self.layout.notes
         if left_out is not None:
             if has_values.any() and not has_values.all():
-                self.kept = np.flatnonzero(has_values)
-                left_out |= {used[j]: "empty" for j in np.flatnonzero(~has_values)}
+                self.kept = np.flatnonzero(has_values).tolist()
+                left_out |= {used[j]: "empty" for j in np.flatnonzero(~has_values).tolist()}
                 used = [used[j] for j in self.kept]
             reasons = {self._name(j): reason for j, reason in left_out.items()}
             self.notes += column_notes([self._name(j) for j in used], reasons)
@@ -144,7 +144,7 @@ class CsvSource(TableSource):
         return 0 if not filled else ending.end() if ending else len(text)
 
     def _name(self, column: int) -> str | int:
-        return (self.header and self.header[column]) or column
+        return (self.header[column] or column) if self.header else column
 
     def _refuse_total(self, text: bytes, last_line: int) -> None:
         lines = text[-_HEAD_BYTES:].decode(errors="replace").splitlines() or [""]

@@ -92,7 +92,7 @@ class File:
     def read(self, start: int, stop: int) -> bytes:
         """Give a range of bytes, with nothing fetched beyond it."""
         system, path = self.system()
-        return system.cat_file(path, start, stop)
+        return system.cat_file(path, start=start, end=stop)
 
     def matches(self) -> list[File]:
         """List what this glob matches, in natural order."""

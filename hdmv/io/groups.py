@@ -69,7 +69,7 @@ class Group:
             folder, keys = keys[0], []
         folders = {each.rpartition("/")[0] for each in keys} or {folder}
         names = [each.rpartition("/")[2] for each in keys]
-        if len(folders) == 1 and (dataset := self.dataset(*folders, names)) is not None:
+        if len(folders) == 1 and (dataset := self.dataset(min(folders), names)) is not None:
             from hdmv.io.xarray_source import dataset_source
 
             return dataset_source(dataset, names, self.file, stored=True)

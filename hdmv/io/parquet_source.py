@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import tempfile
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
@@ -17,17 +19,22 @@ from hdmv.io.source import Source
 
 _PIECE_BYTES = 8 * 2**20
 _SAMPLE_ROWS = 200
-# Tasks run nearly in order, so a few readers that go on from where they stopped serve them all.
 _MOST_CURSORS = 8
+# Decoding this many batches again costs less than keeping them.
+_FEW_BATCHES = 3
 
 
 class _Cursors:
-    """Readers that stopped inside a row group, which can only be decoded from its start."""
+    """Readers that stopped inside a row group, which can only be decoded from its start.
+
+    Tasks run in any order, so the batches that a reader passes over go to a temporary file.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.waiting: list[tuple[int, int, Iterator[Any]]] = []
         self.metadata: Any = None
+        self.passed: dict[int, tuple[Any, dict[int, int]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Cursors, ()
@@ -40,6 +47,28 @@ class _Cursors:
                 return 0, None
             self.waiting.remove(nearest := max(usable, key=lambda each: each[1]))
             return nearest[1:]
+
+    def set_aside(self, group: int, batch: int, values: np.ndarray) -> None:
+        with self.lock:
+            if group not in self.passed:
+                if len(self.passed) == _MOST_CURSORS:
+                    self.passed.pop(next(iter(self.passed)))[0].close()
+                file = tempfile.TemporaryFile()  # noqa: SIM115 - open while the source lives
+                weakref.finalize(self, file.close)
+                self.passed[group] = file, {}
+            file, offsets = self.passed[group]
+            if batch not in offsets:
+                offset = file.seek(0, 2)
+                np.save(file, values)
+                offsets[batch] = offset
+
+    def recall(self, group: int, batch: int) -> np.ndarray | None:
+        with self.lock:
+            file, offsets = self.passed.get(group, (None, {}))
+            if file is None or batch not in offsets:
+                return None
+            file.seek(offsets[batch])
+            return np.load(file)
 
     def keep(self, group: int, batch: int, reader: Iterator[Any]) -> None:
         with self.lock:
@@ -55,13 +84,12 @@ class ParquetSource(TableSource):
         with reading(file, "a Parquet file"), file.open() as stream:
             table = self._table(stream)
             schema, metadata = table.schema_arrow, table.metadata
-        self.header = names_of(schema.names)
+        names = schema.names
+        self.header = names_of(names)
         if columns is None:
             self.fields = self._obvious_fields(schema)
         else:
-            self.fields = [
-                schema.names[i] for i in pick_columns(columns, schema.names, len(schema))
-            ]
+            self.fields = [names[i] for i in pick_columns(columns, names, len(names))]
         self.chosen = self.fields
         types = [schema.field(name).type for name in self.fields]
         self.is_list = len(types) == 1 and _is_list(types[0])
@@ -115,7 +143,7 @@ class ParquetSource(TableSource):
                 reading(self.file, "a Parquet file"),
                 closing(self._read(numbers, _SAMPLE_ROWS)) as r,
             ):
-                sample = next((batch.to_pydict() for batch in r), {})
+                sample: dict[str, Any] = next((batch.to_pydict() for batch in r), {})
             for name, values in sample.items():
                 position = 0 if name == fields[0].name and not lists else None
                 if is_identifier(name if self.header else None, values, position):
@@ -145,16 +173,25 @@ class ParquetSource(TableSource):
         return length
 
     def _decode(self, piece: int) -> np.ndarray:
-        group, wanted, n_rows = self.batches[piece]
+        group, wanted, _ = self.batches[piece]
+        if (kept := self._cursors.recall(group, wanted)) is not None:
+            return kept
         position, reader = self._cursors.take(group, wanted)
         reader = reader or self._read(self.fields, self.batch_rows, group)
-        with reading(self.file, "a Parquet file"):
-            for _ in range(position, wanted + 1):
-                batch = next(reader)
-            if batch.num_rows != n_rows:
-                raise ValueError(f"row group {group} does not have the rows that it declares.")
+        for passed in range(position, wanted):
+            values = self._next_piece(reader, piece - wanted + passed)
+            if wanted - position > _FEW_BATCHES:
+                self._cursors.set_aside(group, passed, values)
+        values = self._next_piece(reader, piece)
         if piece + 1 < len(self.batches) and self.batches[piece + 1][0] == group:
             self._cursors.keep(group, wanted + 1, reader)
+        return values
+
+    def _next_piece(self, reader: Iterator[Any], piece: int) -> np.ndarray:
+        group, _, n_rows = self.batches[piece]
+        with reading(self.file, "a Parquet file"):
+            if (batch := next(reader)).num_rows != n_rows:
+                raise ValueError(f"row group {group} does not have the rows that it declares.")
         if self.is_list:
             return self._list_values(batch.column(0), self.edges[piece])
         return arrow_matrix([batch.column(name) for name in self.fields], self.dtype)

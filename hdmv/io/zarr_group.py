@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 import zipfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import zarr
@@ -50,7 +51,7 @@ class _FetchedZipStore(ZipStore):
         super().__init__(self.copy.url, mode="r")
 
     def _sync_open(self) -> None:
-        self.path = type(self.path)(self.copy.url)
+        self.path = Path(self.copy.url)
         super()._sync_open()
 
 
