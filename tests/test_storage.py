@@ -41,7 +41,7 @@ def stored(path):
     "layout",
     [{"zarr_format": 2}, {"zarr_format": 2, "order": "F"}, {"compressors": None},
      {"compressors": BloscCodec()}, {"shards": (260, 8)}],
-    ids=str,
+    ids=["v2", "v2 Fortran", "raw", "blosc", "sharded"],
 )  # fmt: skip
 def test_read_zarr(X, target, layout):
     # Zarr stores no chunk that holds only the fill value.
