@@ -65,12 +65,12 @@ def test_import_and_help_load_no_numerical_library():
     code = """
 import runpy, sys
 sys.argv = ["hdmv", "--help"]
-try:
-    runpy.run_module("hdmv", run_name="__main__")
-except SystemExit:
-    print("numpy" in sys.modules)
+runpy.run_module("hdmv", run_name="__main__")
+print({"dask", "numba", "numpy", "scipy", "sklearn", "zarr"} & sys.modules.keys())
 """
-    assert python(code).endswith("False\n")
+    shown = python(code)
+    assert shown.startswith("Usage: hdmv")
+    assert shown.endswith("set()\n")
 
 
 def test_a_second_process_compiles_nothing():
