@@ -16,8 +16,8 @@ _RANGE = re.compile(r"(-?\d+)?:(-?\d+)?")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id(_?\d*$|[\W_]))|[a-z](Id|ID)$")
 # These can also name measurements, so the values must be distinct as well.
 _COUNTER_NAME = re.compile(
-    r"|#|no\.|nr\.?|index|idx|key|row(_?(names?|id))?|sample|subject|patient|record|case"
-    r"|unnamed: \d+|.*[\W_](no\.?|nr\.?)",
+    r"|#|no\.|nr\.?|index|idx|key|obs|uid|row_?names?|unnamed: \d+|.*[\W_](no\.?|nr\.?)"
+    r"|(row|sample|subject|patient|record|case|user|customer|item|cell)(id)?",
     re.IGNORECASE,
 )
 # With fewer rows than these, a column may count up, or rise, by chance.
@@ -93,6 +93,8 @@ def is_id_name(name: str) -> bool:
 
 def is_identifier(name: str | None, sample: Iterable[float | None], position: int | None) -> bool:
     """Say from its first numbers whether a column labels the rows. Refuse one that might do."""
+    if position == 0 and name in ("", "Unnamed: 0"):  # So pandas and R head their row labels.
+        return True
     first_values = []
     for value in sample:
         if value is not None and not math.isnan(value):

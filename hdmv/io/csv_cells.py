@@ -67,7 +67,9 @@ def find_decimal(cells: Iterable[tuple[int, str]], delimiter: str, place: object
     point, comma, doubt = Notation("."), Notation(","), None
     # 1.234 is in doubt only where semicolons suggest a country that groups thousands so.
     doubtful_marks = ",." if delimiter == ";" else ","
-    for line, cell in cells:
+    for line, field in cells:
+        if is_whole(cell := field.strip(' "\r\n')):
+            continue
         if _EITHER_WAY.fullmatch(cell) and cell[-4] in doubtful_marks:
             doubt = doubt or (line, cell)
         elif (point.number(cell) is None) != (comma.number(cell) is None):

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from hdmv.io.columns import is_id_name, is_identifier, listed
@@ -16,6 +16,8 @@ from hdmv.io.csv_cells import MISSING, Notation, find_decimal, is_whole, resembl
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_WORD, _WITH_UNIT = re.compile(r"\w"), re.compile(r"[\d.,]+ ?[^\W\d]+")
+_FRACTION = re.compile(r"[+-]?\d+[.,]\d+")
 _TRIAL_CHARACTERS = 2**15
 _MOST_JUDGED_CELLS, _MOST_TITLE_LINES = 200, 100
 
@@ -41,6 +43,14 @@ def records(lines: Iterable[str], delimiter: str, first_line: int = 1) -> Iterat
         line = last + 1
 
 
+def bad_quoting(line: int, place: Any, cause: Any) -> ValueError:
+    """Make the error for a row that cannot be split into its fields."""
+    return ValueError(
+        f"Line {line} of {place} has a quotation mark that is out of place or never closed "
+        f"({cause}). Repair it."
+    )
+
+
 @dataclass(frozen=True)
 class CsvLayout:
     """How a file is written."""
@@ -55,11 +65,15 @@ class CsvLayout:
 
 
 class CsvHead:
-    """The first lines of a file, and the layout that they show."""
+    """The first lines of a file, and the layout that they show.
+
+    ``all_lines`` are read only if the first ones leave the decimal mark open.
+    """
 
     def __init__(
         self,
         lines: Sequence[str],
+        all_lines: Iterable[str],
         place: Any,
         delimiter: str | None = None,
         decimal: str | None = None,
@@ -75,19 +89,22 @@ class CsvHead:
         texts = missing.split(",") if isinstance(missing, str) else map(str, missing)
         self.missing = MISSING | {text.strip() for text in texts}
         delimiter = self._delimiter(delimiter, decimal)
-        rows = self._records(self.lines, delimiter)
+        rows = self._records(self.lines, delimiter, is_trial=False)
         if not any(any(row.cells) for row in rows):
             raise ValueError(f"{place} has no rows.")
         self.width = _usual_width(rows)
         self.is_numeric = self._numeric_columns([r for r in rows if len(r.cells) == self.width])
+        self.has_units = any(map(_WITH_UNIT.fullmatch, self._numeric_cells(rows[-1])))
         names, title, self.rows = self._split(rows, header)
-        cells = (
-            (row.line, cell)
-            for row in self.rows
-            for cell, is_numeric in zip(row.cells, self.is_numeric, strict=False)
-            if is_numeric and not is_whole(cell)
+        cells = ((row.line, cell) for row in self.rows for cell in self._numeric_cells(row))
+        later = (
+            (number, cell)
+            for number, line in enumerate(all_lines if delimiter == ";" else (), 1)
+            if number > len(lines) and _FRACTION.search(line)
+            for cell, is_numeric in zip(line.split(";"), self.is_numeric, strict=False)
+            if is_numeric
         )
-        mark = decimal or find_decimal(cells, delimiter, place)
+        mark = decimal or find_decimal(chain(cells, later), delimiter, place)
         notes = [
             f"Skipped line {row.line}, above the table: {self._text(row)}."
             for row in title
@@ -95,6 +112,8 @@ class CsvHead:
         ]
         notes += ["Read commas as decimal marks."] * (mark == "," and not decimal)
         notes += ["Found no header, so the first row is data."] * (not names and header is None)
+        if names and header is None and not self._names_columns(names):
+            notes += [f"Took line {names.line} for the header: {self._text(names)}."]
         leading = names.last_line if names else title[-1].last_line if title else skip_lines
         self.layout = CsvLayout(
             delimiter,
@@ -108,13 +127,16 @@ class CsvHead:
     def _text(self, row: Record) -> str:
         return repr(self.lines[row.line - self.first_line].strip()[:60])
 
-    def _records(self, lines: Sequence[str], delimiter: str) -> list[Record]:
-        rows = []
+    def _records(self, lines: Sequence[str], delimiter: str, is_trial: bool) -> list[Record]:
+        rows, line = [], self.first_line
         try:
             for row in records(lines, delimiter, self.first_line):
                 rows += [row] * bool(row.cells)
-        except csv.Error:  # These lines may end inside quotes. Reading the whole file will tell.
-            pass
+                line = row.last_line + 1
+        except csv.Error as error:
+            # These lines may just end inside quotes. Reading the whole file will tell.
+            if not is_trial and (len(rows) < 2 or "end of data" not in str(error)):
+                raise bad_quoting(line, self.place, error) from None
         return rows
 
     def _delimiter(self, given: str | None, decimal: str | None) -> str:
@@ -127,7 +149,7 @@ class CsvHead:
 
         def merit(delimiter: str) -> tuple[float, bool]:
             """Give the share of the text that becomes numbers in rows of one width."""
-            rows = self._records(trial, delimiter)
+            rows = self._records(trial, delimiter, is_trial=True)
             width = _usual_width(rows)
             even = [row.cells for row in rows if len(row.cells) == width]
             return sum(len(c) + 1 for row in even for c in row if resembles_number(c)), width > 1
@@ -145,7 +167,9 @@ class CsvHead:
         for column in zip(*(row.cells for row in rows[len(rows) > 1 :]), strict=True):
             present = [cell for cell in column if cell not in self.missing]
             texts = [cell for cell in present if not resembles_number(cell)]
-            marks.append(len(set(texts)) <= len(present) - len(texts))
+            # A sign such as "?" stands for no value, however many of the first rows have it.
+            is_sign = len(set(texts)) == 1 and not _WORD.search(texts[0])
+            marks.append(is_sign or len(set(texts)) <= len(present) - len(texts))
         if not any(marks) and len(rows) == 1:
             raise ValueError(f"{self.place} has no rows of data, only {self._text(rows[0])}.")
         if not any(marks):
@@ -203,7 +227,14 @@ class CsvHead:
             return False
         pairs = zip(self._names(row), self.is_numeric, strict=True)
         cells = [cell for cell, is_numeric in pairs if is_numeric and cell]
-        return 2 * sum(map(self._is_text, cells)) > len(cells)
+        names = [cell for cell in cells if self._is_name(cell)]
+        # One text in many columns stands for no value.
+        return 2 * len(names) > len(cells) and (len(names) == 1 or len(set(names)) > 1)
+
+    def _is_name(self, cell: str) -> bool:
+        if _WITH_UNIT.fullmatch(cell) and resembles_number(cell):  # Such as 400nm.
+            return not self.has_units
+        return self._is_text(cell) and bool(_WORD.search(cell))
 
     def _is_uneven_header(self, row: Record) -> bool:
         # R writes no name above its row names, and NumPy starts a header with "#".
@@ -230,9 +261,9 @@ class CsvHead:
         order = _order(cells)
         if order and others and (_order(others[0]) < order or texts):
             # Numbers such as 0,1,2, years or wavelengths can name columns.
-            names_are_whole = all(is_whole(cell) for cell in cells if resembles_number(cell))
-            data_are_not = not any(all(map(is_whole, each)) for each in others)
-            if has_corner or texts or (order == _COUNTING and names_are_whole and data_are_not):
+            are_positions = cells == [str(j) for j in range(len(cells))]
+            data_differ = not any(all(map(is_whole, each)) for each in others)
+            if has_corner or any(map(self._is_name, texts)) or (are_positions and data_differ):
                 return True
         elif not texts and not (has_corner and row.cells[0]):
             return False
@@ -269,7 +300,11 @@ class CsvHead:
             cells = [row[j] for row in rows if row[j] not in self.missing]
             if not self.is_numeric[j]:
                 left_out[j] = "not numbers"
-            elif _are_codes(cells) or is_identifier(name, map(number, cells), j):
+            elif (
+                _are_codes(cells)
+                or (name and is_id_name(name) and None in map(number, cells))
+                or is_identifier(name, map(number, cells), j)
+            ):
                 left_out[j] = "identifiers"
         if not (used := [j for j in range(self.width) if j not in left_out]):
             raise ValueError(

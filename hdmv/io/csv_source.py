@@ -17,7 +17,7 @@ import numpy as np
 from hdmv.dtypes import FLOAT64
 from hdmv.io.columns import column_notes, listed, pick_columns
 from hdmv.io.csv_cells import resembles_number
-from hdmv.io.csv_layout import CsvHead, CsvLayout, Record, records
+from hdmv.io.csv_layout import CsvHead, CsvLayout, Record, bad_quoting, records
 from hdmv.io.files import COMPRESSIONS, File, Unpacked, reading, require
 from hdmv.io.parquet_source import arrow_matrix
 from hdmv.io.pieces import TableSource
@@ -50,7 +50,8 @@ class CsvSource(TableSource):
         lines = self._head(_HEAD_LINES + options.get("skip_lines", 0))
         texts = [self._decoded(line, number) for number, line in enumerate(lines, 1)]
         texts[:1] = [text.removeprefix("\ufeff") for text in texts[:1]]
-        head = CsvHead(texts, file, **options)
+        with io.TextIOWrapper(self.file.open(), "utf-8", "replace") as all_lines:
+            head = CsvHead(texts, all_lines, file, **options)
         self.layout: CsvLayout = head.layout
         self.header = self.layout.header
         if self.header == [str(i) for i in range(self.layout.width)]:
@@ -207,6 +208,8 @@ class CsvSource(TableSource):
         rows, blank_lines, n_lines = [], [], 0
         try:
             for row in records(texts, self.layout.delimiter, first_line):
+                if row.last_line > row.line:
+                    self._refuse_joined(lines[n_lines : row.last_line - first_line + 1], row.line)
                 n_lines = row.last_line - first_line + 1
                 # Where rows have no labels, one of separators alone is a row of missing values.
                 if any(row.cells) or (
@@ -217,12 +220,20 @@ class CsvSource(TableSource):
                     blank_lines.append(row.line)
         except csv.Error as error:
             if is_last or "unexpected end of data" not in str(error):
-                raise ValueError(
-                    f"Line {first_line + n_lines} of {self.file} has a quotation mark that is out "
-                    f"of place or never closed ({error}). Repair it."
-                ) from None
+                raise bad_quoting(first_line + n_lines, self.file, error) from None
         values = np.array(rows, FLOAT64).reshape(-1, len(self.used))
         return _Parsed(values, sum(map(len, lines[:n_lines])), n_lines, blank_lines)
+
+    def _refuse_joined(self, lines: Sequence[bytes], first_line: int) -> None:
+        """Refuse a field of several lines that are each a row, which stray quotes have joined."""
+        layout = self.layout
+        bare = (line.decode().replace('"', "'") for line in lines if line.strip())
+        if all(
+            len(row.cells) == layout.width
+            and all(layout.notation.number(row.cells[j]) is not None for j in self.used)
+            for row in records(bare, layout.delimiter)
+        ):
+            raise bad_quoting(first_line, self.file, f"it would join {len(lines)} rows into one")
 
     def _values(self, row: Record) -> np.ndarray:
         width, place = self.layout.width, f"Line {row.line} of {self.file}"
@@ -235,7 +246,9 @@ class CsvSource(TableSource):
         if None in numbers:
             column = self.used[numbers.index(None)]
             cell = row.cells[column]
-            if resembles_number(cell):
+            if row.line == self.layout.n_leading_lines + 1 and not any(numbers):
+                fix = "If the table starts further down, give --skip-lines (skip_lines=)"
+            elif resembles_number(cell):
                 fix = "Write plain numbers, give the --decimal mark (decimal=)"
             else:
                 fix = "Repair or delete it, declare it with --missing (missing=)"
