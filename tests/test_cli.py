@@ -1,8 +1,6 @@
 import errno
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -280,14 +278,8 @@ def test_demo_refuses_a_store_larger_than_the_disk(run, monkeypatch):
     assert_refused(run("demo"), "disk")
 
 
-def test_help_lists_every_command_without_importing_numpy():
-    result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "hdmv", "--help"],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert "click" in result.stderr
-    assert "numpy" not in result.stderr
+def test_help_lists_every_command_with_its_whole_summary(run):
+    shown = run("--help").out
     for module in Path(commands.__file__).parent.glob("[a-z]*.py"):
-        assert f"\n  {module.stem} " in result.stdout
+        assert f"\n  {module.stem} " in shown
+    assert "...\n" not in shown.partition("Commands:")[2]

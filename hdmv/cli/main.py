@@ -13,28 +13,17 @@ from hdmv.cli import commands
 from hdmv.cli.errors import short_messages
 
 
-class CommandFolder(click.Group):
-    """A group whose commands are the modules of `hdmv.cli.commands`."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        return getattr(import_module(f"{commands.__name__}.{cmd_name}"), cmd_name)
-
-
-@click.group(
-    cls=CommandFolder,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="hdmv")
 def cli() -> None:
-    """Whiten data larger than memory.
+    """Whiten data larger than memory, and measure distances in them.
 
     Rows are observations and columns are variables. Try `hdmv demo` first.
     """
+
+
+for _, _name, _ in pkgutil.iter_modules(commands.__path__):
+    cli.add_command(getattr(import_module(f"{commands.__name__}.{_name}"), _name))
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -21,7 +21,7 @@ class WhiteningOptions:
 
     method: str | None = option(
         "--method",
-        type=click.Choice(METHODS),
+        type=click.Choice(METHODS, case_sensitive=False),
         metavar="METHOD",
         help=f"One of {', '.join(METHODS)}.  [default: iterative]",
     )

@@ -26,6 +26,8 @@ from hdmv.spectral.whitening import (
 
 METHODS = ("zca", "pca", "cholesky", "zca-cor", "pca-cor")
 _WHITE_TOLERANCE = 1e-6
+# The default step always converges. This close to its limit, the limit itself serves as well.
+_AT_THE_LIMIT = 1e-12
 
 
 class BaseWhitening(OneToOneFeatureMixin, TransformerMixin, SpectralEstimator):
@@ -287,7 +289,7 @@ class IterativeWhitening(BaseWhitening):
     Attributes
     ----------
     n_iter_ : int
-        The number of steps taken.
+        The number of steps to reach ``tol`` or ``max_iter``.
     """
 
     def __init__(
@@ -328,17 +330,14 @@ class IterativeWhitening(BaseWhitening):
         return iterate_whitening(eigenvalues, *step, tol=self.tol, max_iter=self.max_iter)
 
     def _gains_for(self, eigenvalues: np.ndarray, **spectrum: Any) -> Gains:
+        if self.step is None and self.max_iter is None and self.tol <= _AT_THE_LIMIT:
+            return full_whitening(eigenvalues)
         return self._iterate(eigenvalues)[0]
-
-    def _rule(self, spectrum: Spectrum) -> Gains:
-        gains, self._n_iter_ = self._iterate(spectrum.eigenvalues)
-        return gains
 
     @property
     def n_iter_(self) -> int:
-        """The number of steps taken."""
-        self.gains_  # noqa: B018  (after partial_fit the steps are still to be taken)
-        return self._n_iter_
+        """The number of steps to reach ``tol`` or ``max_iter``."""
+        return self._iterate(self.eigenvalues_)[1]
 
     def report(self) -> dict[str, Any]:
         """Give `Whitening.report`, with the number of steps as ``n_iter``."""

@@ -1,4 +1,4 @@
 """One module per command: ``NAME.py`` defines the Click command ``NAME``.
 
-``hdmv --help`` imports all of them, so they import NumPy and the library inside their functions.
+Every run imports all of them, so they import NumPy and the library inside their functions.
 """
