@@ -280,7 +280,7 @@ def test_unusable_inputs_are_named(tmp_path, monkeypatch):
         with pytest.raises(ValueError, match=cause):
             hdmv.Whitening().fit(tmp_path / name)
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(ImportError, match=r"pip install 'hdmv\[hdf5\]'"):
+    with pytest.raises(ImportError, match=r'pip install h5py, .*pip install "\.\[hdf5\]"'):
         hdmv.read(tmp_path / "badx.h5")
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from hdmv.engine.progress import LISTENER
+from hdmv.extras import require
 from hdmv.io.stores import redacted
 
 LOOPBACK = "127.0.0.1"
@@ -85,16 +86,13 @@ def _count_pending(key: Any, dask_scheduler: Any) -> int | None:
 @contextmanager
 def connected(address: str | None = None, workers: int | None = None) -> Iterator[Any]:
     """Compute on the scheduler at ``address``, or on so many new processes on loopback."""
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise ImportError("Clusters need distributed: pip install 'hdmv[cluster]'") from error
+    connect = require("distributed", "cluster", "A cluster").Client
     if workers is not None:
-        with local_cluster(workers) as cluster, Client(cluster) as client:
+        with local_cluster(workers) as cluster, connect(cluster) as client:
             yield client
         return
     try:
-        client = Client(address, timeout=_SECONDS_TO_CONNECT)
+        client = connect(address, timeout=_SECONDS_TO_CONNECT)
     except OSError as error:
         raise OSError(f"No Dask scheduler answers at {redacted(address)}.") from error
     with client:

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from hdmv.dtypes import FLOAT64
+from hdmv.extras import require
 from hdmv.io.columns import column_notes, listed, pick_columns
 from hdmv.io.csv_cells import resembles_number
 from hdmv.io.csv_layout import CsvHead, CsvLayout, Record, bad_quoting, records
-from hdmv.io.files import COMPRESSIONS, File, Unpacked, reading, require
+from hdmv.io.files import COMPRESSIONS, File, Unpacked, reading
 from hdmv.io.parquet_source import arrow_matrix
 from hdmv.io.pieces import TableSource
 from hdmv.io.source import Source

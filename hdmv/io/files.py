@@ -187,15 +187,3 @@ def reading(place: Any, kind: str) -> Iterator[None]:
         if is_storage_error(error):
             raise
         raise ValueError(redacted(f"{place} is corrupt, or is not {kind}: {error}")) from error
-
-
-def require(module: str, extra: str, purpose: str) -> Any:
-    """Import the library of an extra, or say how to install it."""
-    from importlib import import_module
-
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise ImportError(
-            f"{purpose} needs {module.partition('.')[0]}: pip install 'hdmv[{extra}]'"
-        ) from error

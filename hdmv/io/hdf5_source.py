@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hdmv.io.files import File, reading, require
+from hdmv.extras import require
+from hdmv.io.files import File, reading
 from hdmv.io.groups import CF_PACKING, Entry, Group
 from hdmv.io.source import GridSource, Index, Source
 

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from hdmv.dtypes import FLOAT64, output_dtype
+from hdmv.extras import require
 from hdmv.io.columns import column_notes, is_identifier, listed, names_of, pick_columns
-from hdmv.io.files import File, reading, require
+from hdmv.io.files import File, reading
 from hdmv.io.pieces import TableSource
 from hdmv.io.source import Source
 

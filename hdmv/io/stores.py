@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from hdmv.extras import require
+
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 
@@ -45,9 +47,9 @@ def filesystem(url: Location, storage_options: StorageOptions = None) -> tuple[A
     import fsspec
 
     options = _options(storage_options) if is_url(url) else {}
-    with _explained(url):
-        # A cached listing would hide what other processes have written since.
-        return fsspec.url_to_fs(os.fspath(url), **{"use_listings_cache": False, **options})
+    _require_client(url)
+    # A cached listing would hide what other processes have written since.
+    return fsspec.url_to_fs(os.fspath(url), **{"use_listings_cache": False, **options})
 
 
 def open_store(location: Location, storage_options: StorageOptions = None, mode: str = "r") -> Any:
@@ -56,9 +58,9 @@ def open_store(location: Location, storage_options: StorageOptions = None, mode:
 
     if (path := as_local(location)) is not None:
         return LocalStore(path, read_only=mode == "r")
-    with _explained(location):
-        options = {"use_listings_cache": False, **_options(storage_options)}
-        return FsspecStore.from_url(str(location).rstrip("/"), options, read_only=mode == "r")
+    _require_client(location)
+    options = {"use_listings_cache": False, **_options(storage_options)}
+    return FsspecStore.from_url(str(location).rstrip("/"), options, read_only=mode == "r")
 
 
 def as_local(location: Location) -> Path | None:
@@ -109,11 +111,6 @@ def _remember_secrets(options: Mapping[str, Any]) -> None:
             _SECRETS.update([value] if _SECRET_NAME.search(name) else [])
 
 
-@contextmanager
-def _explained(url: Location) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        if not str(url).startswith("s3"):
-            raise
-        raise ImportError("S3 needs s3fs: pip install 'hdmv[s3]'") from error
+def _require_client(url: Location) -> None:
+    if is_url(url) and str(url).startswith("s3"):
+        require("s3fs", "s3", "S3")

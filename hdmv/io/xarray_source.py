@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from hdmv.extras import require
 from hdmv.io.columns import listed
 from hdmv.io.cubes import StackSource
 from hdmv.io.dask_source import DaskSource, stored_inputs
-from hdmv.io.files import File, reading, require
+from hdmv.io.files import File, reading
 from hdmv.io.groups import CF_PACKING, no_such_key, obvious_key
 from hdmv.io.source import ArraySource, GridSource, Index, Source
 from hdmv.io.xarray_labels import FEATURE_DIMENSION, FEATURE_VARIABLES, XarrayLabels
