@@ -246,7 +246,6 @@ def test_non_finite_value_is_located(columns, value, dtype, wrap):
         (np.array([[1.0, 2, 3]]), "(one|1) (row|sample)"),
         (np.full((50, 3), 14.62), "variance|constant"),
         (np.arange(9.0), "dimension|2-?D"),
-        (np.arange(27.0).reshape(3, 3, 3), "dimension|2-?D"),
         (np.eye(3) * 1j, "complex"),
         (np.array([["a", "b"], ["c", "d"]]), "dtype|string|text"),
         (np.arange(6).reshape(3, 2).astype("datetime64[s]"), "datetime"),

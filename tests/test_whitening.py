@@ -230,13 +230,19 @@ def test_kind_of_result_follows_the_input(X, tmp_path):
     np.save(tmp_path / "x.npy", X)
     paths = [tmp_path / "x.zarr", str(tmp_path / "x.zarr"), tmp_path / "x.npy"]
     for kind, sources in [
-        (np.ndarray, [X, X.tolist(), pd.DataFrame(X)]),
+        (np.ndarray, [X, X.tolist()]),
+        (pd.DataFrame, [pd.DataFrame(X)]),
         (da.Array, [da.from_array(X, chunks=100), stored, *paths]),
     ]:
         for source in sources:
             Z = hdmv.whiten(source)
             assert isinstance(Z, kind)
             assert_allclose(np.asarray(Z), expected, atol=1e-9)
+
+
+def test_the_last_axis_of_a_cube_holds_the_variables(X):
+    Z = hdmv.whiten(X[:60].reshape(5, 12, -1))
+    assert_allclose(Z, hdmv.whiten(X[:60]).reshape(5, 12, -1), atol=1e-12)
 
 
 def test_whiten_with_a_given_model(X):

@@ -12,6 +12,7 @@ from hdmv.dtypes import FLOAT32, output_dtype, relative_rounding
 from hdmv.engine.blocks import reduce_rows
 from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.plan import Footprint, Job, size_text
+from hdmv.engine.run import near_data
 from hdmv.engine.spectrum import Request, require_rows
 from hdmv.io.readers import open_source
 from hdmv.io.source import Source
@@ -112,7 +113,8 @@ def _merge_audited(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any
 
 def _fit_in_float32(source: Source, job: Job, request: Request) -> CovarianceSpectrum | None:
     """Give the spectrum from float32 products, or None unless their measured error is harmless."""
-    pilot_spreads = _pilot(source)
+    n_pilot = _pilot_rows(source)
+    pilot_spreads = near_data(source, _pilot, source, n_pilot) if n_pilot else None
     if pilot_spreads is None:
         return None
     varying = pilot_spreads > 0
@@ -141,14 +143,17 @@ def _fit_in_float32(source: Source, job: Job, request: Request) -> CovarianceSpe
     return spectrum if off_white <= _FLOAT32_TOLERANCE else None
 
 
-def _pilot(source: Source) -> np.ndarray | None:
-    """Give the first rows' column spreads, if those rows suggest that float32 will pass."""
+def _pilot_rows(source: Source) -> int:
+    """Count the rows to try float32 on, or give 0 where it cannot pay."""
     n_rows, width = source.shape
     n_pilot = max(_LEAST_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN * width)
     if output_dtype(source.dtype) != FLOAT32 or source.sparse or width <= NARROW_WIDTH:
-        return None
-    if n_rows < _PILOTS_PER_PASS * n_pilot:
-        return None
+        return 0
+    return n_pilot if n_rows >= _PILOTS_PER_PASS * n_pilot else 0
+
+
+def _pilot(source: Source, n_pilot: int) -> np.ndarray | None:
+    """Give the first rows' column spreads, if those rows suggest that float32 will pass."""
     rows = np.asarray(source.read(slice(0, n_pilot)))
     try:
         pilot = block_moments(rows)

@@ -51,6 +51,15 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _set_threads(library: Any, count: int) -> None:
+    # From threadpoolctl 3.8, OpenBLAS obeys only the thread that set it first, until that lets go.
+    # Here the first task in and the last one out may be on any threads.
+    let_go = getattr(library, "clear_controlling_thread", lambda force: None)
+    let_go(force=True)
+    library.set_num_threads(count)
+    let_go(force=False)
+
+
 class _SharedLimit:
     """The BLAS thread count is global, so the first task in sets it and the last out resets it."""
 
@@ -64,16 +73,17 @@ class _SharedLimit:
             if not self._holders:
                 self._counts = [library.get_num_threads() for library in _libraries()]
             self._holders += 1
-            # Every holder sets it, because some builds keep a count for each thread.
+            # Every holder looks, because some builds keep a count for each thread.
             for library in _libraries():
-                library.set_num_threads(1)
+                if library.get_num_threads() != 1:
+                    _set_threads(library, 1)
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._holders -= 1
             if not self._holders:
                 for library, count in zip(_libraries(), self._counts, strict=True):
-                    library.set_num_threads(count)
+                    _set_threads(library, count)
 
 
 _SHARED_LIMIT = _SharedLimit()
