@@ -21,11 +21,12 @@ import click
 import numpy as np
 import psutil
 import zarr
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 CORES = os.cpu_count() or 1
 CHUNK_BYTES = 30_000_000
 INTEGER_SPREAD = 1000
+BLAS_FACTS = ("internal_api", "architecture")
 REPOSITORY = Path(__file__).resolve().parent.parent
 
 folder_option = click.option(
@@ -188,7 +189,10 @@ def describe_machine(*packages: str) -> str:
         if (found := next(iter(metadata.distributions(name=name)), None))
     ]
     memory = psutil.virtual_memory().total / 1e9
+    libraries = [each for each in threadpool_info() if each["user_api"] == "blas"]
+    blas = " ".join(libraries[0].get(key, "") for key in BLAS_FACTS) if libraries else "BLAS"
     return (
-        f"{platform.system()} {platform.machine()}, {CORES} cores, {memory:.0f} GB; "
+        f"{platform.system()} {platform.machine()}, {CORES} cores, {memory:.0f} GB, "
+        f"{blas}; "
         f"Python {platform.python_version()}, {', '.join(versions)}"
     )

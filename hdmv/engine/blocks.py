@@ -7,7 +7,6 @@ import operator
 import os
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -76,22 +75,23 @@ def map_rows(
     ``missing``. Without ``check``, NaN and infinity reach the function.
     """
     dtype, shape = np.dtype(dtype), (source.shape[0], *row_shape)
-    per_row = footprint.per_row + math.prod(row_shape) * dtype.itemsize
-    blocks = _Blocks(source, along, job, replace(footprint, per_row=per_row))
+    blocks = _Blocks(source, along, job, footprint, math.prod(row_shape) * dtype.itemsize)
     policy = job.nan_policy if check else None
-    step = MapStep(function, blocks.readable, policy, source.columns, row_shape, dtype, missing)
-    name = _unique("map")
-    if source.lazy or blocks.supplied:
-        return blocks.array(name, step, row_shape, dtype)
-    step = replace(step, result=np.empty(shape, dtype))
+    result = None if source.lazy or blocks.supplied else np.empty(shape, dtype)
+    step = MapStep(
+        function, blocks.readable, policy, source.columns, row_shape, dtype, missing, result
+    )
+    if result is None:
+        return blocks.array(_unique("map"), step, row_shape, dtype)
     if blocks.is_small:
         return step(0, shape[0])
     from dask.task_spec import List, Task, TaskRef
 
+    name = _unique("map")
     layer, keys = blocks.tasks(name, step)
     layer[name] = Task(name, len, List(*map(TaskRef, keys)))
     blocks.run(name, layer, name, "Applying")
-    return step.result
+    return result
 
 
 def as_dask(source: Source, job: Job) -> Any:
@@ -115,7 +115,9 @@ class _Read:
 class _Blocks:
     """A source and its companions, cut at the same planned rows."""
 
-    def __init__(self, source: Source, along: Sequence[Source], job: Job, needs: Footprint) -> None:
+    def __init__(
+        self, source: Source, along: Sequence[Source], job: Job, needs: Footprint, output: int = 0
+    ) -> None:
         n_rows, sources = source.shape[0], [source, *along]
         for other in along:
             if other.shape[0] != n_rows:
@@ -123,8 +125,8 @@ class _Blocks:
                     f"The inputs have inconsistent numbers of samples: {n_rows} and "
                     f"{other.shape[0]} rows."
                 )
-        per_row = needs.per_row + sum(other.row_bytes for other in along)
-        plan = plan_rows(source, job, replace(needs, per_row=per_row))
+        per_row = needs.per_row + output + sum(other.row_bytes for other in along)
+        plan = plan_rows(source, job, Footprint(per_row, needs.per_task, needs.shared))
         self.threads = plan.threads
         if not n_rows:
             self.edges = [0, 0]

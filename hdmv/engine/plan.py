@@ -77,6 +77,9 @@ def plan_rows(source: Source, job: Job, footprint: Footprint) -> Plan:
             f"budget is {size_text(job.memory)}. Raise memory"
             + (", or store the data in smaller chunks." if 2 * decoding > least else ".")
         )
+    is_small = n_rows * max(source.row_bytes, footprint.per_row) <= _SMALL_BYTES
+    if source.in_memory and is_small and least + n_rows * row_cost <= available:
+        return Plan(max(1, n_rows), 1)
     stays_here = source.in_memory and cluster.active_client()
     threads = min(_local_threads() if stays_here else job.threads, available // least)
     most_rows = (available // threads - footprint.per_task - decoding) // row_cost

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -25,6 +26,9 @@ from hdmv.kernels.blas import blas_threads_for
 from hdmv.kernels.moments import Moments
 from hdmv.spectral.gains import Gains
 from hdmv.storable import Storable
+
+# BLAS starts no threads for so few values, so limiting them would only cost time.
+_NEVER_THREADED = 2**13
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
@@ -199,7 +203,8 @@ class SpectralEstimator(Estimator):
                 limits.enter_context(blas_threads_for(self.n_features_in_))
             else:
                 source = self._open_training(X)
-                limits.enter_context(blas_threads_for(min(source.shape)))
+                if math.prod(source.shape) > _NEVER_THREADED:
+                    limits.enter_context(blas_threads_for(min(source.shape)))
                 if self.covariance is None:
                     self.spectrum_ = find_spectrum(source, self._job(), self._request())
                 else:

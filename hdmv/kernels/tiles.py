@@ -30,7 +30,8 @@ def tile_rows(block: np.ndarray) -> int:
 def kernel_ready(values: np.ndarray) -> np.ndarray:
     """Give the values as a read-only C array of a compiled type, so one signature serves all."""
     dtype = values.dtype if values.dtype in _KERNEL_TYPES else output_dtype(values.dtype)
-    ready = np.require(values, dtype, ("C", "A", "E")).view()
+    ready = np.ascontiguousarray(values, dtype)
+    ready = ready.view() if ready.flags.aligned else ready.copy()
     ready.flags.writeable = False
     return ready
 
