@@ -87,8 +87,9 @@ def plan_rows(source: Source, job: Job, footprint: Footprint) -> Plan:
     row_bytes = max(source.row_bytes, footprint.per_row)
     total_bytes = n_rows * row_bytes
     wanted = max(BLOCK_BYTES, min(total_bytes // _MANY_BLOCKS, _LARGEST_BLOCK_BYTES))
-    if source.in_memory:
-        wanted = min(wanted, max(_SMALL_BYTES, -(-total_bytes // threads) + row_bytes))
+    # A few blocks come out even, so that no thread works on alone.
+    n_blocks = threads * max(1, -(-total_bytes // (wanted * threads)))
+    wanted = min(wanted, max(_SMALL_BYTES, total_bytes // n_blocks + row_bytes))
     # Setting up and merging a large result must not outweigh the work on the block.
     wanted = max(wanted, footprint.per_task)
     rows = min(max(wanted // row_bytes, band), most_rows)

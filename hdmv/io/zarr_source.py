@@ -69,7 +69,7 @@ class ZarrSource(GridSource):
         out = block_buffer(tuple(map(len, wanted)), self.dtype)
         for piece in pieces:
             chunk, in_chunk, in_out = zip(*piece, strict=True)
-            out[in_out] = self._chunk_files.read(chunk)[in_chunk]
+            self._chunk_files.read_into(chunk, in_chunk, out[in_out])
         return out
 
 
