@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+import math
+import operator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
+from itertools import count, pairwise
+from typing import Any
 
 import numpy as np
 
 from hdmv.engine.blocks import map_rows, reduce_rows
 from hdmv.engine.plan import Footprint, Job
-from hdmv.engine.progress import watch
-from hdmv.io.source import ArraySource, Source
-from hdmv.kernels.nearest import Nearest, Tally
-from hdmv.kernels.tiles import TILE_BYTES
+from hdmv.io.source import Source
+from hdmv.kernels.nearest import Nearest, Tally, Tracker, centred_in_float32, strip_height
+from hdmv.kernels.starts import descend, seeds
+from hdmv.kernels.tiles import TILE_BYTES, kernel_ready
 
 # Starts are compared once they are this near to settled. Only the best goes on.
 _START_TOLERANCE = 1e-4
+# Smaller shares of the inertia are rounding: between two starts, and in a step's gain.
+_SAME_INERTIA, _NO_GAIN = 1e-9, 1e-24
+# Up to this many rows, their inner products cost less than a few starts in all their columns.
+_FEW_ROWS = 1024
+# The work that repays a thread, and what a row costs beside its products.
+_PRODUCTS_PER_THREAD, _PRODUCTS_PER_ROW = 2**20, 64
 _TILES_IN_THE_BUDGET = 16
+
+Assign = Callable[[np.ndarray], Tally]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,55 +43,123 @@ class Partition:
     n_iter: int
 
 
+@dataclass(frozen=True)
+class Starts:
+    """How many starts to try at most, and how many of them may agree on the best to end early."""
+
+    most: int
+    enough: int
+    seed: int
+
+
 def nearest_labels(source: Source, centres: np.ndarray, job: Job) -> np.ndarray:
     """Give the number of each row's nearest centre, or -1 if it is omitted. Lazy as the source."""
     needs = _footprint(centres, job)
     return map_rows(source, Nearest(centres), job, (), np.int32, footprint=needs, missing=-1)
 
 
-def tally(source: Source, centres: np.ndarray, job: Job, keep_labels: bool = False) -> Tally:
-    """Assign all rows to their nearest centres, in one pass."""
-    function = Nearest(centres, keep_labels)
-    return reduce_rows(
-        source, function, job, footprint=_footprint(centres, job), label="Clustering"
-    )
-
-
 def best_start(
-    sample: np.ndarray, n_clusters: int, n_starts: int, job: Job, max_iter: int, seed: int
+    sample: np.ndarray, n_clusters: int, starts: Starts, max_iter: int, job: Job
 ) -> np.ndarray:
     """Give the centres of least inertia that k-means++ starts reach on rows in memory."""
-    from sklearn.cluster import kmeans_plusplus
+    is_wide = starts.most > 1 and len(sample) <= min(_FEW_ROWS, sample.shape[1] // 4)
+    rows = kernel_ready(_in_few_columns(sample, job) if is_wide else sample)
+    _, centred, lengths = centred_in_float32(rows)
 
-    # Its distances come from inner products, which cancel far from the origin.
-    centred, random = sample - sample.mean(axis=0), np.random.RandomState(seed)
-    found = []
-    with watch(lambda *_: None):
-        for _ in range(n_starts):
-            start = sample[kmeans_plusplus(centred, n_clusters, random_state=random)[1]]
-            found.append(lloyd(ArraySource(sample), start, sample, job, max_iter, _START_TOLERANCE))
-    return min(found, key=lambda partition: partition.tally.inertia).centres
+    def start(chances: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        centres = rows[seeds(rows, centred, lengths, chances)].astype(np.float64)
+        return *descend(rows, centres, max_iter, _START_TOLERANCE), centres
+
+    shape = starts.most, n_clusters, 2 + int(math.log(n_clusters))
+    least, inertias = np.inf, []
+    with _mapping(min(starts.enough, _threads_for(rows, n_clusters, job))) as mapped:
+        for inertia, *found in mapped(start, np.random.default_rng(starts.seed).random(shape)):
+            if inertia < least * (1 - _SAME_INERTIA):
+                least, (labels, centres) = inertia, found
+            inertias.append(inertia)
+            if (
+                sum(each <= least + abs(least) * _START_TOLERANCE for each in inertias)
+                >= starts.enough
+            ):
+                break
+    if not is_wide:
+        return centres
+    parts = (sample[labels == k] for k in range(n_clusters))
+    return np.array([(part if len(part) else sample).mean(axis=0, dtype=float) for part in parts])
+
+
+def _in_few_columns(rows: np.ndarray, job: Job) -> np.ndarray:
+    """Give rows with the same distances between them, in as many columns as there are rows."""
+    step = max(256, TILE_BYTES // (16 * len(rows)))
+
+    def products_of(band: np.ndarray) -> np.ndarray:
+        total = np.zeros((len(band), len(band)))
+        for start in range(0, band.shape[1], step):
+            steps = band[:, start : start + step].astype(np.float64)
+            steps -= steps[0].copy()
+            total += steps @ steps.T
+        return total
+
+    bands = np.array_split(rows, _threads_for(rows, 1, job), axis=1)
+    with _mapping(len(bands)) as mapped:
+        products = sum(mapped(products_of, bands))
+    products[np.diag_indices_from(products)] += 1e-13 * products.trace() or 1.0
+    return np.linalg.cholesky(products)
+
+
+@contextmanager
+def passes(source: Source, job: Job, keep_labels: bool) -> Iterator[Assign]:
+    """Give the function that assigns all rows of a source, in one pass."""
+    numbers = count(1)
+
+    def assign(centres: np.ndarray) -> Tally:
+        function, label = Nearest(centres, keep_labels), f"Clustering, pass {next(numbers)}"
+        return reduce_rows(source, function, job, footprint=_footprint(centres, job), label=label)
+
+    yield assign
+
+
+@contextmanager
+def tracking(rows: np.ndarray, centres: np.ndarray, job: Job) -> Iterator[Assign]:
+    """Give what `passes` does, for complete rows in memory. It skips those that cannot move."""
+    n_parts = _threads_for(rows, len(centres), job)
+    edges = [len(rows) * part // n_parts for part in range(n_parts + 1)]
+    trackers = [Tracker(rows[start:stop], centres) for start, stop in pairwise(edges)]
+    with _mapping(n_parts) as mapped:
+        yield lambda centres: reduce(operator.add, mapped(lambda each: each(centres), trackers))
+
+
+def _threads_for(rows: np.ndarray, n_clusters: int, job: Job) -> int:
+    products = len(rows) * (rows.shape[1] * n_clusters + _PRODUCTS_PER_ROW)
+    return max(1, min(job.threads, products // _PRODUCTS_PER_THREAD))
+
+
+@contextmanager
+def _mapping(n_threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """Give a ``map`` on threads. A step here is too short to repay a task graph."""
+    if n_threads == 1:
+        yield map
+        return
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def lloyd(
-    source: Source,
-    centres: np.ndarray,
-    sample: np.ndarray,
-    job: Job,
-    max_iter: int,
-    tol: float,
-    keep_labels: bool = False,
+    assign: Assign, centres: np.ndarray, sample: np.ndarray, max_iter: int, tol: float
 ) -> Partition:
     """Move centres to their rows' means until that gains under ``tol`` of the inertia.
 
-    Where the source is larger than the sample, passes are dear, and momentum saves most of them.
+    Where there are more rows than the sample, steps are dear, and momentum saves most of them.
     It is dropped whenever it overshoots.
     """
-    means, streak, promised = centres, 0, np.inf
+    means, streak, promised, tol = centres, 0, np.inf, max(tol, _NO_GAIN)
     for n_iter in range(1, max_iter + 2):
-        found = tally(source, centres, job, keep_labels)
+        found = assign(centres)
         steps = found.steps
-        gain = float(np.sum(found.pulls * steps))
+        gain = float(np.vdot(found.pulls, steps))
         if n_iter > max_iter or (gain <= tol * found.inertia and found.counts.all()):
             break
         if streak > 1 and found.inertia > promised:
@@ -84,7 +168,9 @@ def lloyd(
         earlier, means, promised = means, centres + steps, found.inertia - gain
         if not found.counts.all():
             means, streak = _refilled(means, found.counts, sample), 0
-        momentum = streak / (streak + 3) if source.shape[0] > len(sample) else 0.0
+            if np.array_equal(means, centres):  # There are too few distinct rows.
+                break
+        momentum = streak / (streak + 3) if found.counts.sum() > len(sample) else 0.0
         centres, streak = means + momentum * (means - earlier), streak + 1 if momentum else 1
     return Partition(centres, found, min(n_iter, max_iter))
 
@@ -108,5 +194,5 @@ def tile_footprint(row_bytes: int, n_rows: int, job: Job) -> Footprint:
 
 def _footprint(centres: np.ndarray, job: Job) -> Footprint:
     n_clusters, width = centres.shape
-    tile = tile_footprint(4 * (n_clusters + width), max(1024, TILE_BYTES // (8 * width)), job)
-    return Footprint(tile.per_row + 4, tile.per_task + 3 * centres.nbytes, 2 * centres.nbytes)
+    tile = tile_footprint(4 * (n_clusters + width), strip_height(n_clusters, width), job)
+    return Footprint(tile.per_row + 12, tile.per_task + 3 * centres.nbytes, 2 * centres.nbytes)

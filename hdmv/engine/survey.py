@@ -11,8 +11,10 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from hdmv.engine.blocks import reduce_rows
+from hdmv.engine.blocks import map_rows, reduce_rows
+from hdmv.engine.cluster import active_client
 from hdmv.engine.plan import Footprint, Job
 from hdmv.engine.spectrum import require_rows
 from hdmv.io.source import ALL, ArraySource, RowNumbers, Source
@@ -23,7 +25,7 @@ SAMPLE_SLACK = 0.002
 _SAMPLE_VALUES, _USUAL_ROWS, _ROWS_PER_COLUMN = 2**20, (2**14, 2**16), 20
 # A sample is held beside a subset of itself, and beside the blocks of a pass.
 _COPIES_IN_THE_BUDGET = 4
-_PIECE_BYTES = 2**23
+_PIECE_BYTES, _MOST_BYTES_LOADED = 2**23, 2**27
 
 
 def sample_size(width: int) -> int:
@@ -43,12 +45,18 @@ def spreads(columns: ColumnSummary) -> np.ndarray:
 
 
 def survey(
-    source: Source, job: Job, size: int = 0, seed: int = 0, summarise: Any = None
+    source: Source,
+    job: Job,
+    size: int = 0,
+    seed: int = 0,
+    summarise: Any = None,
+    dtype: DTypeLike = np.float64,
 ) -> tuple[Any, Source]:
     """Summarise the complete rows, and give about ``size`` of them, or all if there are fewer.
 
-    The sample is in memory, as float64, if it fits. Else it is a view of the source, which may
-    include incomplete rows. The summary is a `ColumnSummary`, or what ``summarise`` gives.
+    The sample is in memory, as ``dtype``, if it fits, and must not be changed. Else it is a view
+    of the source, which may include incomplete rows. The summary is a `ColumnSummary`, or what
+    ``summarise`` gives.
     """
     n_rows, width = source.shape
     wanted = min(size, n_rows)
@@ -64,7 +72,31 @@ def survey(
     if is_short:
         gather = _Gather(gather.summarise, _draw(n_rows, enlarged, seed))
         columns, parts = gather.run(source, job, wanted)
-    return columns, ArraySource(np.concatenate([np.empty((0, width)), *parts]))
+    if sum(map(len, parts)) == n_rows and _is_plain_array(source):
+        values = np.ascontiguousarray(source.read(ALL), dtype).view()
+        values.flags.writeable = False
+        return columns, ArraySource(values)
+    return columns, ArraySource(np.concatenate([np.empty((0, width), dtype), *parts], dtype=dtype))
+
+
+def in_memory(source: Source, job: Job) -> Source:
+    """Read small dense data once, for an iteration that would read them often. Others stay put."""
+    is_small = source.shape[0] * source.row_bytes <= min(
+        job.memory // (2 * _COPIES_IN_THE_BUDGET), _MOST_BYTES_LOADED
+    )
+    if isinstance(source, ArraySource) or source.sparse or active_client() or not is_small:
+        return source
+    eager = source.changed(lazy=False)
+    values = map_rows(eager, _copy, job, source.shape[1:], source.dtype, check=False)
+    return ArraySource(np.asarray(values)).changed(columns=source.columns)
+
+
+def _copy(block: np.ndarray, out: np.ndarray) -> None:
+    out[:] = block
+
+
+def _is_plain_array(source: Source) -> bool:
+    return isinstance(source, ArraySource) and type(source.values) is np.ndarray
 
 
 def subset(rows: Source, chosen: np.ndarray) -> Source:
@@ -138,6 +170,10 @@ class _Gather:
         if not len(present):
             return summary, []
         start, stop = np.searchsorted(self.numbers, [present[0], present[-1] + 1])
-        places = np.searchsorted(present, self.numbers[start:stop])
-        rows = block[places[present[places] == self.numbers[start:stop]]]
+        wanted = self.numbers[start:stop]
+        if present[-1] - present[0] >= len(present):  # Some rows are omitted.
+            places = np.searchsorted(present, wanted)
+            rows = block[places[present[places] == wanted]]
+        else:
+            rows = block if len(wanted) == len(present) else block[wanted - present[0]]
         return summary, [rows if isinstance(rows, np.ndarray) else rows.toarray()]

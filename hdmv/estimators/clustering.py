@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from hdmv.engine import lloyd
 from hdmv.engine.plan import Job, size_text
 from hdmv.engine.progress import watch
-from hdmv.engine.survey import SAMPLE_SLACK, rows_that_fit, sample_size, survey
+from hdmv.engine.survey import SAMPLE_SLACK, in_memory, rows_that_fit, sample_size, survey
 from hdmv.estimators.base import Estimator, check_count, check_range
 from hdmv.estimators.cluster_shapes import Census, ClusterShapes, refitted, settle
 from hdmv.estimators.measuring import fits_moments, fixed_seed, unfitted_copy
@@ -20,11 +20,13 @@ from hdmv.io.readers import open_source
 from hdmv.io.source import ALL, ArraySource, Source
 from hdmv.kernels.blas import one_blas_thread
 from hdmv.kernels.extent import Extent, block_extent
-from hdmv.kernels.nearest import Tally
 
 _SAMPLE_ROWS_PER_CLUSTER = 64
-# Starts are repeated while one assignment of the sample, for each, costs this many products in all.
-_MOST_STARTS, _PRODUCTS_FOR_STARTS = 10, 2**28
+# Means need no more rows for more columns, so a Euclidean sample stops at this many values.
+_MOST_SAMPLE_VALUES = 2**24
+# Starts are repeated while one assignment of the sample, for each, costs this many products in all,
+# or one pass over all rows.
+_MOST_STARTS, _PRODUCTS_FOR_STARTS, _AGREEING_STARTS = 10, 2**28, 3
 # The labels are held twice while they are joined, in at most a quarter of the budget.
 _BUDGET_PER_LABEL, _MOST_LABELS = 32, 10_000_000
 
@@ -40,8 +42,8 @@ class KMeans(ClusterMixin, Estimator):
         Each cluster then fits a copy of it. The default is plain Euclidean K-means.
     init : "k-means++" or array of shape (n_clusters, d), default "k-means++"
     n_init : int or "auto", default "auto"
-        The number of k-means++ starts, which run on a sample. "auto" takes 10, or fewer where the
-        clusters and columns are many.
+        The number of k-means++ starts, which run on a sample. "auto" takes up to 10: fewer where
+        the clusters and columns are many, or once three Euclidean starts agree on the best.
     max_iter : int, default 300
         The most steps of each stage.
     tol : float, default 1e-6
@@ -112,6 +114,8 @@ class KMeans(ClusterMixin, Estimator):
         with self._fitting(), one_blas_thread():
             source, job = self._open_training(X), self._job()
             start = self._given_centres()
+            self._require_rows(source.shape[0])
+            source = in_memory(source, job)
             extent, sample = self._sample(source, job)
             self.n_omitted_, self._shapes_ = source.shape[0] - extent.n, None
             if template is None:
@@ -119,7 +123,7 @@ class KMeans(ClusterMixin, Estimator):
             else:
                 found = self._fit_shapes(source, sample, start, job, extent, template)
             self.cluster_sizes_, self.inertia_ = found.counts, found.inertia
-            if found.labels:
+            if found.labels and not self.n_omitted_:
                 self.labels_ = np.concatenate(found.labels)
             elif _has_room_for_labels(source, job):
                 self.labels_ = np.asarray(self._labels(source))
@@ -138,7 +142,6 @@ class KMeans(ClusterMixin, Estimator):
 
     def _sample(self, source: Source, job: Job) -> tuple[Extent, np.ndarray]:
         n_rows, width = source.shape
-        self._require_rows(n_rows)
         room = rows_that_fit(width + self.n_clusters * (self.distance is not None), job)
         if room < min(n_rows, 2 * self.n_clusters):
             needed = size_text(2 * self.n_clusters * job.memory / max(room, 0.5))
@@ -146,8 +149,11 @@ class KMeans(ClusterMixin, Estimator):
                 f"Starting {self.n_clusters:,} clusters needs about {needed} of memory, and the "
                 f"budget is {size_text(job.memory)}. Raise memory."
             )
-        size = min(room, max(sample_size(width), _SAMPLE_ROWS_PER_CLUSTER * self.n_clusters))
-        extent, rows = survey(source, job, size, fixed_seed(self.random_state), block_extent)
+        size, dtype = sample_size(width), np.dtype(float)
+        if self.distance is None:
+            size, dtype = min(size, _MOST_SAMPLE_VALUES // width), source.dtype
+        size = min(room, max(size, _SAMPLE_ROWS_PER_CLUSTER * self.n_clusters))
+        extent, rows = survey(source, job, size, fixed_seed(self.random_state), block_extent, dtype)
         self._require_rows(min(extent.n, rows.shape[0]))
         if not np.abs([extent.low, extent.high]).max() < 1e140:
             raise ValueError("The values are too large to square in float64. Scale the data down.")
@@ -160,19 +166,27 @@ class KMeans(ClusterMixin, Estimator):
                 f"n_clusters={self.n_clusters}."
             )
 
-    def _start(self, sample: np.ndarray, job: Job) -> np.ndarray:
-        affordable = np.clip(
-            _PRODUCTS_FOR_STARTS // (sample.size * self.n_clusters), 1, _MOST_STARTS
-        )
-        n_starts = int(affordable if self.n_init == "auto" else self.n_init)
-        seed = fixed_seed(self.random_state)
-        return lloyd.best_start(sample, self.n_clusters, n_starts, job, self.max_iter, seed)
+    def _start(self, sample: np.ndarray, n_rows: int, job: Job) -> np.ndarray:
+        most = enough = self.n_init
+        if isinstance(most, str):
+            cheap = _PRODUCTS_FOR_STARTS // (sample.size * self.n_clusters)
+            most = min(max(cheap, n_rows // len(sample)), _MOST_STARTS)
+            enough = _AGREEING_STARTS if self.distance is None else most
+        starts = lloyd.Starts(int(most), int(enough), fixed_seed(self.random_state))
+        return lloyd.best_start(sample, self.n_clusters, starts, int(self.max_iter), job)
 
-    def _fit_euclidean(self, source: Source, sample: np.ndarray, start: Any, job: Job) -> Tally:
-        start = self._start(sample, job) if start is None else start
-        rows = ArraySource(sample) if len(sample) + self.n_omitted_ == source.shape[0] else source
-        keep_labels = _has_room_for_labels(source, job) and not self.n_omitted_
-        found = lloyd.lloyd(rows, start, sample, job, self.max_iter, self.tol, keep_labels)
+    def _fit_euclidean(self, source: Source, sample: np.ndarray, start: Any, job: Job) -> Any:
+        n_rows = source.shape[0]
+        start = self._start(sample, n_rows, job) if start is None else start
+        is_held = isinstance(source, ArraySource) and not (source.sparse or self.n_omitted_)
+        if len(sample) + self.n_omitted_ == n_rows:
+            assigning = lloyd.tracking(sample, start, job)
+        elif is_held and n_rows <= job.memory // _BUDGET_PER_LABEL:
+            assigning = lloyd.tracking(source.read(ALL), start, job)
+        else:
+            assigning = lloyd.passes(source, job, _has_room_for_labels(source, job))
+        with assigning as assign:
+            found = lloyd.lloyd(assign, start, sample, self.max_iter, self.tol)
         self.cluster_centers_, self.n_iter_ = found.centres, found.n_iter
         return found.tally
 
@@ -187,10 +201,10 @@ class KMeans(ClusterMixin, Estimator):
     ) -> Census:
         low, span = extent.low, np.where(extent.high > extent.low, extent.high - extent.low, 1.0)
         sample = (sample - low) / span
-        start = self._start(sample, job) if start is None else (start - low) / span
+        start = self._start(sample, extent.n, job) if start is None else (start - low) / span
+        with lloyd.tracking(sample, start, job) as assign:
+            found = lloyd.lloyd(assign, start, sample, self.max_iter, self.tol)
         with watch(lambda *_: None):
-            rows = ArraySource(sample)
-            found = lloyd.lloyd(rows, start, sample, job, self.max_iter, self.tol, keep_labels=True)
             radius = found.tally.inertia / len(sample) or 1.0
             shapes = ClusterShapes(low, span, [None] * self.n_clusters, found.centres, radius)
             labels = np.concatenate(found.tally.labels)
@@ -200,8 +214,7 @@ class KMeans(ClusterMixin, Estimator):
         if fitted and len(sample) < extent.n and all(map(fits_moments, fitted)):
             shapes = refitted(template, shapes, shapes.census(source, job, True), sample)
         self._shapes_, self.cluster_centers_ = shapes, shapes.means * span + low
-        keep_labels = _has_room_for_labels(source, job) and not self.n_omitted_
-        return shapes.census(source, job, False, keep_labels)
+        return shapes.census(source, job, False, _has_room_for_labels(source, job))
 
     @property
     def distances_(self) -> list[Any]:
