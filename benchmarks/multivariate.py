@@ -14,10 +14,10 @@ import numpy as np
 import zarr
 from sklearn import covariance, cross_decomposition, decomposition, discriminant_analysis, manifold
 from sklearn.preprocessing import QuantileTransformer
-from threadpoolctl import threadpool_limits
 
 from benchmarks import harness
 from hdmv import multivariate as mv
+from hdmv.kernels.blas import one_blas_thread
 
 COLUMNS, FACTORS, CLASSES = 100, 10, 10
 BLOCK_ROWS, PAIRWISE_ROWS = 50_000, 3000
@@ -182,7 +182,7 @@ def pca_of_store(tool: str, store: str) -> list[float]:
     else:
         from dask_ml.decomposition import PCA
 
-        with threadpool_limits(1):
+        with one_blas_thread():
             model = PCA(FACTORS, svd_solver=tool.split()[-1]).fit(da.from_zarr(store))
     return np.asarray(model.explained_variance_).tolist()
 

@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from helpers import correlated, in_blocks, with_spectrum
@@ -79,6 +80,32 @@ def test_pca_routes(route, wrap, tmp_path):
 def test_pca_on_real_data(real_data, name):
     X = real_data(name).astype(float)
     agree(mv.PCA(8).fit(X), decomposition.PCA(8, svd_solver="full").fit(X), PCA_ATTRIBUTES)
+
+
+@pytest.mark.parametrize("shape", [(700, 320), (310, 1100), (60, 600)])
+def test_few_components_of_many_columns(shape, rng):
+    X = (rng.standard_normal(shape) * np.geomspace(2, 1, shape[1]) + 1000).astype(np.float32)
+    theirs = decomposition.PCA(4, svd_solver="full").fit(X.astype(float))
+    agree(mv.PCA(4).fit(X), theirs, PCA_ATTRIBUTES)
+    X[7, 300] = np.inf
+    with pytest.raises(ValueError, match="row 7, column 300"):
+        mv.PCA(4).fit(X)
+
+
+@pytest.mark.parametrize(
+    "eigenvalues", [np.r_[[9.0] * 5, np.linspace(8.9, 1, 315)], np.ones(320)], ids=["five", "all"]
+)
+def test_few_components_miss_no_repeated_eigenvalue(eigenvalues):
+    model = mv.PCA(6).fit(with_spectrum(eigenvalues, rows=400))
+    close(model.explained_variance_, eigenvalues[:6])
+
+
+@pytest.mark.parametrize("shape", [(400, 60), (60, 600)])
+def test_few_components_do_not_count_rounding_as_variance(shape):
+    X = with_spectrum([4.0, 1.0], shape[0], columns=shape[1], mean=1000.0, dtype=np.float32)
+    model = mv.PCA(4).fit(X)
+    close(model.explained_variance_[:2], [4, 1], 1e-4)
+    assert not model.explained_variance_[2:].any()
 
 
 def test_pca_beyond_the_rank():
@@ -179,6 +206,25 @@ def test_canonical_correlations_in_any_units():
     model = mv.CCA(10).fit(X * np.geomspace(1e-9, 1e6, 10), y)
     reference = pytest.importorskip("statsmodels.multivariate.cancorr").CanCorr(y, X)
     close(model.correlations_, reference.cancorr)
+
+
+@pytest.mark.parametrize("scaled", [True, False])
+@pytest.mark.parametrize("width", [50, 600])
+def test_cca_of_wide_data_breaks_its_ties_as_scikit_learn(width, scaled, rng):
+    X, y = rng.standard_normal((30, width)) * rng.uniform(1, 9, width), rng.standard_normal((30, 4))
+    X[:, 3] = 2
+    ours = mv.CCA(1, scale=scaled).fit(in_blocks(X), y)
+    theirs = cross_decomposition.CCA(1, scale=scaled).fit(X, y)
+    agree(ours, theirs, "x_weights_ y_weights_ x_loadings_ y_loadings_ x_rotations_ coef_")
+    x_scores, y_scores = mv.CCA(3, scale=scaled).fit_transform(X, y)
+    close(np.corrcoef(x_scores.T, y_scores.T)[:3, 3:], np.eye(3))
+    close(mv.CCA(3, scale=scaled).fit_transform(X[::-1], y[::-1])[0][::-1], x_scores)
+
+
+def test_cca_matches_targets_by_name():
+    X, y = WINE[:, :7], pd.DataFrame(WINE[:, 7:], columns=list("abcdef"))
+    model = mv.CCA().fit(X, y)
+    close(model.transform(X, y[list("fedcba")]), model.transform(X, y))
 
 
 def test_cca_of_one_stored_target(tmp_path):

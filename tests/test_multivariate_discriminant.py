@@ -23,7 +23,6 @@ from hdmv.multivariate import RegularizedDiscriminantAnalysis as RDA
 
 WINE, DIGITS = datasets.load_wine(return_X_y=True), datasets.load_digits(return_X_y=True)
 CANCER = datasets.load_breast_cancer(return_X_y=True)
-# With "svd", LDA holds so few rows whole. With "lsqr" it streams their moments.
 each_classifier = pytest.mark.parametrize("kind", [LDA, partial(LDA, "lsqr"), QDA, RDA])
 
 
@@ -77,12 +76,27 @@ def test_lda(data, has_priors, options):
 
 
 @pytest.mark.parametrize("data", [WINE, CANCER, DIGITS], ids=["wine", "cancer", "digits"])
-def test_few_rows_give_scikit_learns_signs(data):
+def test_lda_has_scikit_learns_signs_in_any_blocks(data):
     options = {"store_covariance": True, "priors": softmax(np.unique(data[1]) / 9)}
-    ours = LDA(**options).fit(in_blocks(data[0]), data[1])
+    ours = fitted_in_pieces(LDA(**options), *data)
     theirs = reference.LinearDiscriminantAnalysis(**options).fit(*data)
     close(ours.scalings_, theirs.scalings_)
     close(ours.covariance_, theirs.covariance_)
+
+
+def test_lda_has_scikit_learns_signs_with_classes_smaller_than_the_width(rng):
+    y = rng.integers(0, 40, 300)
+    X = rng.standard_normal((300, 20)) + rng.standard_normal((40, 20))[y]
+    expected = reference.LinearDiscriminantAnalysis().fit(X, y).scalings_
+    close(LDA(memory="40kB").fit(in_blocks(X), y).scalings_, expected)
+
+
+@pytest.mark.parametrize("n_copied", [0, 5])
+def test_lda_of_many_columns(rng, n_copied):
+    y = rng.integers(0, 3, 900)
+    X = rng.standard_normal((900, 270)) + 0.1 * rng.standard_normal((3, 270))[y]
+    X = np.hstack([X, X[:, :n_copied]])
+    check_lda(LDA().fit(X, y), reference.LinearDiscriminantAnalysis().fit(X, y), X, y)
 
 
 @pytest.mark.parametrize("n_rows", [40, 1797], ids=["wide", "constant columns"])

@@ -121,6 +121,7 @@ def test_samples_have_the_marginals_and_the_dependence(skewed):
     model = GaussianCopula().fit(skewed)
     drawn = model.sample(20_000, random_state=1)
     assert_array_equal(drawn[:5], model.sample(5, random_state=1))
+    assert_array_equal(drawn[:5], model.set_params(random_state=1).sample(5))
     assert stats.ks_2samp(drawn, skewed, method="asymp").statistic.max() < 0.015
     assert abs(np.corrcoef(stats.norm.ppf(levels(drawn)).T)[0, 1] - 0.6) < 0.02
     assert abs(np.mean(drawn[:, 2] == 0) - 0.4) < 0.015

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from hdmv.dtypes import output_dtype, relative_rounding
 from hdmv.engine.blocks import as_dask, map_rows, reduce_rows
 from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.plan import Footprint, Job
+from hdmv.engine.routes import find_spectrum
 from hdmv.engine.spectrum import Request, require_rows
 from hdmv.engine.step import non_finite_cells, non_finite_error
 from hdmv.estimators.base import check_choice, check_count
@@ -29,7 +31,10 @@ from hdmv.multivariate.base import (
     require_covariance,
     restored,
 )
-from hdmv.multivariate.rows import add_each, dense, open_weights
+from hdmv.multivariate.leading import leading_whitener
+from hdmv.multivariate.rows import add_each, dense, open_weights, require_room_for_rows
+
+_TIE, _LEAST_OVERLAP = 1e-8, 1e-6
 
 
 class CCA(RegressorMixin, MultiOutputMixin, Transformer):
@@ -86,34 +91,23 @@ class CCA(RegressorMixin, MultiOutputMixin, Transformer):
         y = open_array(y)
         self._predict_1d_, targets = len(y.shape) == 1, _as_columns(y)
         (n_rows, width), n_targets = data.shape, targets.shape[1]
-        require_covariance((n_rows, width + n_targets), job)
+        require_rows(n_rows, 1)
         if self.n_components > (most := min(n_rows, width, n_targets)):
             raise ValueError(
                 f"n_components is {self.n_components}, but {n_rows} rows of {width} feature(s) "
                 f"and {n_targets} target(s) allow at most {most}."
             )
-        row_bytes = 8 * (width + n_targets)
-        joint = reduce_rows(
-            data,
-            _JointMoments(job.nan_policy),
-            job,
-            along=[targets, RowNumbers(n_rows)],
-            footprint=Footprint(per_row=row_bytes, per_task=3 * row_bytes**2 // 8),
-            label="Fitting",
-        )
-        require_rows(joint.n, 1)
-        first = _Side(joint, slice(width), data.dtype, self.scale, "X")
-        second = _Side(joint, slice(width, None), targets.dtype, self.scale, "y")
-        self._solve(first, second, joint.covariance()[:width, width:])
+        self._target_names_ = None if targets.columns is None else list(targets.columns)
+        sides = _sides_from_rows if n_rows < max(width, n_targets) else _sides_from_moments
+        self._solve(*sides(data, targets, job, Request(standardize=bool(self.scale))))
 
-    def _solve(self, x: _Side, y: _Side, cross: np.ndarray) -> None:
-        left, correlations, right = np.linalg.svd(
-            x.spectrum.whitener().T @ cross @ y.spectrum.whitener(), full_matrices=False
-        )
+    def _solve(self, x: _Side, y: _Side, white_cross: np.ndarray) -> None:
+        left, correlations, right = np.linalg.svd(white_cross, full_matrices=False)
         count = min(self.n_components, len(correlations))
         if count < self.n_components:
             message = f"The ranks of X and y allow {count} component(s). The others are zero."
             warnings.warn(message, stacklevel=4)
+        _break_ties(left, correlations, right, y.loadings, count)
         x_parts, y_parts = x.deflated(left[:, :count]), y.deflated(right[:count].T)
         signs, padding = largest_entry_signs(x_parts[0]), (0, self.n_components - count)
         self.x_weights_, self.x_rotations_, self.x_loadings_ = (
@@ -123,8 +117,8 @@ class CCA(RegressorMixin, MultiOutputMixin, Transformer):
             np.pad(part * signs, ((0, 0), padding)) for part in y_parts
         )
         self.correlations_ = np.pad(np.minimum(correlations[:count], 1), padding)
-        self.x_mean_, self.x_std_ = x.spectrum.mean, x.scale
-        self.intercept_, self.y_std_ = y.spectrum.mean, y.scale
+        self.x_mean_, self.x_std_ = x.mean, x.scale
+        self.intercept_, self.y_std_ = y.mean, y.scale
         self.coef_ = (self.y_loadings_ * y.scale[:, None]) @ self.x_rotations_.T / x.scale
         self.n_iter_, self._n_features_out = [1] * count, self.n_components
 
@@ -133,6 +127,8 @@ class CCA(RegressorMixin, MultiOutputMixin, Transformer):
 
     def _open_targets(self, y: Any) -> Source:
         targets = _as_columns(open_array(y))
+        if self._target_names_ is not None and len(self._target_names_) > 1:
+            targets = targets.with_columns(self._target_names_)
         if targets.shape[1] != len(self.intercept_):
             raise ValueError(
                 f"y has {targets.shape[1]} columns, but the fit had {len(self.intercept_)}."
@@ -190,32 +186,98 @@ class CCA(RegressorMixin, MultiOutputMixin, Transformer):
 class _Side:
     """One of the two sets of columns."""
 
-    def __init__(self, joint: Moments, columns: slice, dtype: Any, scale: bool, name: str) -> None:
-        moments = replace(
-            joint,
-            mean=joint.mean[columns],
-            scatter=joint.scatter[columns, columns],
-            spacing=relative_rounding(dtype),
-            verdicts=joint.verdicts[columns],
-        )
+    def __init__(self, name: str, data: Source | Moments, job: Job, request: Request) -> None:
+        spectrum: Any
         try:
-            self.spectrum = CovarianceSpectrum(moments, Request(standardize=bool(scale)))
+            if isinstance(data, Moments):
+                spectrum = CovarianceSpectrum(data, request)
+            else:
+                spectrum = find_spectrum(data, job, request)
         except ValueError as error:
             raise ValueError(f"In {name}: {error}") from error
-        scales = self.spectrum.scale
-        self.scale = np.ones(len(moments.mean)) if scales is None else scales
+        self.mean = spectrum.mean
+        self.scale = np.ones(len(self.mean)) if spectrum.scale is None else spectrum.scale
+        self.whitener, self.loadings = leading_whitener(spectrum, spectrum.rank, job)
+        self.from_raw = self.whitener / self.scale[:, None]
 
     def deflated(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Give the weights, rotations and loadings of variates, from their white directions.
 
         Deflating by one variate after another makes the weights orthonormal, as QR does.
         """
-        parts = self.spectrum.parts
-        unit_variates = parts.whitener @ directions
+        unit_variates = self.whitener @ directions
         weights, triangle = np.linalg.qr(unit_variates)
         lengths = np.abs(triangle.diagonal())
-        loadings = parts.loadings.T @ directions * lengths
+        loadings = self.loadings @ directions * lengths
         return weights * np.sign(triangle.diagonal()), unit_variates / lengths, loadings
+
+
+def _sides_from_moments(
+    data: Source, targets: Source, job: Job, request: Request
+) -> tuple[_Side, _Side, np.ndarray]:
+    """Give both sides, and the covariances between their white scores."""
+    (n_rows, width), both = data.shape, data.shape[1] + targets.shape[1]
+    require_covariance((n_rows, both), job)
+    joint = reduce_rows(
+        data,
+        _JointMoments(job.nan_policy),
+        job,
+        along=[targets, RowNumbers(n_rows)],
+        footprint=Footprint(per_row=8 * both, per_task=24 * both**2),
+        label="Fitting",
+    )
+    require_rows(joint.n, 1)
+
+    def moments(columns: slice, source: Source) -> Moments:
+        return replace(
+            joint,
+            mean=joint.mean[columns],
+            scatter=joint.scatter[columns, columns],
+            spacing=relative_rounding(source.dtype),
+            verdicts=joint.verdicts[columns],
+        )
+
+    x = _Side("X", moments(slice(width), data), job, request)
+    y = _Side("y", moments(slice(width, None), targets), job, request)
+    return x, y, x.from_raw.T @ joint.covariance()[:width, width:] @ y.from_raw
+
+
+def _sides_from_rows(
+    data: Source, targets: Source, job: Job, request: Request
+) -> tuple[_Side, _Side, np.ndarray]:
+    """Give the same for wide data, whose rows are smaller than their covariance."""
+    n_rows = data.shape[0]
+    require_room_for_rows((n_rows, data.shape[1] + targets.shape[1]), job)
+    function = partial(_complete_pairs, nan_policy=job.nan_policy)
+    pairs = reduce_rows(data, function, job, along=[targets, RowNumbers(n_rows)])
+    x_rows, y_rows = map(np.concatenate, zip(*pairs, strict=True))
+    require_rows(len(x_rows), 1)
+    x = _Side("X", ArraySource(x_rows), job, request)
+    y = _Side("y", ArraySource(y_rows), job, request)
+    x_scores, y_scores = (x_rows - x.mean) @ x.from_raw, (y_rows - y.mean) @ y.from_raw
+    return x, y, x_scores.T @ y_scores / (len(x_rows) - 1)
+
+
+def _complete_pairs(block: np.ndarray, targets: Any, numbers: Any, nan_policy: str) -> list[Any]:
+    targets = dense(targets)
+    kept = _complete_targets(targets, numbers, nan_policy)
+    return [(block[kept], targets[kept])]
+
+
+def _break_ties(
+    left: np.ndarray, correlations: np.ndarray, right: np.ndarray, loadings: np.ndarray, count: int
+) -> None:
+    """Turn equally correlated variates towards the first column of y that they overlap.
+
+    That is where scikit-learn's iteration starts and stays. Rounding would otherwise choose.
+    """
+    for first in np.flatnonzero(np.diff(correlations[: count + 1]) > -_TIE):
+        tied = slice(first, np.count_nonzero(correlations > correlations[first] - _TIE))
+        overlaps = loadings @ right[tied].T
+        squares = np.vecdot(overlaps, overlaps)
+        column = np.argmax(squares > _LEAST_OVERLAP**2 * np.vecdot(loadings, loadings))
+        turn = np.linalg.qr(overlaps[column, :, None], mode="complete").Q
+        left[:, tied], right[tied] = left[:, tied] @ turn, turn.T @ right[tied]
 
 
 def _as_columns(y: Source) -> Source:

@@ -20,7 +20,7 @@ from hdmv.kernels.moments import Moments, block_moments
 from hdmv.kernels.tiles import require_finite, tile_rows, tiles
 from hdmv.multivariate.base import require_covariance, require_memory
 from hdmv.multivariate.labels import classes_of, encode, union
-from hdmv.multivariate.rows import require_room_for_rows
+from hdmv.multivariate.rows import WIDE_FIT, require_room_for_rows
 
 # Each class's matrix is held by the running tasks, by the merges that wait, and by the model.
 _COPIES_OF_CLASS_MATRICES = 8
@@ -36,6 +36,12 @@ class PooledMoments:
     counts: np.ndarray
     means: np.ndarray
     scatter: Any
+    #: Up to d of the rows: the first, when they are sorted by class and then by position.
+    first_rows: np.ndarray
+
+    def first_codes(self) -> np.ndarray:
+        """Give the place among the classes of each of `first_rows`."""
+        return np.searchsorted(self.counts.cumsum(), np.arange(len(self.first_rows)), "right")
 
     def __add__(self, other: PooledMoments) -> PooledMoments:
         classes, places = union(self.classes, other.classes)
@@ -47,7 +53,11 @@ class PooledMoments:
         shares = other.counts / counts[theirs]
         means[theirs] += steps * shares[:, None]
         steps *= np.sqrt(before * shares)[:, None]
-        return PooledMoments(classes, counts, means, self.scatter + other.scatter + steps.T @ steps)
+        codes = np.concatenate([ours[self.first_codes()], theirs[other.first_codes()]])
+        order = np.argsort(codes, kind="stable")[: means.shape[1]]
+        first_rows = np.concatenate([self.first_rows, other.first_rows])[order]
+        scatter = self.scatter + other.scatter + steps.T @ steps
+        return PooledMoments(classes, counts, means, scatter, first_rows)
 
     def as_moments(self, covariance: np.ndarray, dtype: np.dtype) -> Moments:
         """Dress a covariance as moments of these rows, so that its rank allows for rounding."""
@@ -66,7 +76,8 @@ class ClassMoments:
     def pooled(self) -> PooledMoments:
         counts = np.array([part.n for part in self.moments], int)
         means = np.array([part.mean for part in self.moments])
-        return PooledMoments(self.classes, counts, means, sum(m.scatter for m in self.moments))
+        scatter = sum(part.scatter for part in self.moments)
+        return PooledMoments(self.classes, counts, means, scatter, means[:0])
 
     def total(self) -> Moments:
         return reduce(operator.add, self.moments)
@@ -75,7 +86,7 @@ class ClassMoments:
 def pooled_moments(source: Source, labels: list[Source], job: Job) -> PooledMoments:
     """Compute the class means and one scatter matrix, however many classes there are."""
     require_covariance(source.shape, job)
-    footprint = Footprint(source.row_bytes, 32 * source.shape[1] ** 2)
+    footprint = Footprint(source.row_bytes, 40 * source.shape[1] ** 2)
     function = _PooledBlock(job.nan_policy)
     return reduce_rows(source, function, job, along=labels, footprint=footprint, label="Fitting")
 
@@ -100,10 +111,10 @@ def class_moments(source: Source, labels: list[Source], job: Job) -> ClassMoment
 
 
 def class_rows(
-    source: Source, labels: list[Source], job: Job, reason: str, advice: str = ""
+    source: Source, labels: list[Source], job: Job, reason: str = WIDE_FIT, advice: str = ""
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Give the classes and the rows of each, in float64, if they fit in memory."""
-    require_room_for_rows(source, job, reason, advice)
+    require_room_for_rows(source.shape, job, reason, advice)
     function = partial(_labelled_rows, nan_policy=job.nan_policy)
     blocks, names = zip(*reduce_rows(source, function, job, along=labels), strict=True)
     rows, (classes, codes) = np.concatenate(blocks), union(*names)
@@ -172,7 +183,10 @@ class _PooledBlock:
         require_finite(totals)
         offsets = totals / counts[:, None]
         upper = np.triu(gram - totals.T @ offsets)
-        return PooledMoments(classes, counts, centres + offsets, upper + np.triu(upper, 1).T)
+        early = np.flatnonzero(codes <= np.searchsorted(counts.cumsum(), width))
+        first_rows = block[early[np.argsort(codes[early], kind="stable")[:width]]]
+        scatter = upper + np.triu(upper, 1).T
+        return PooledMoments(classes, counts, centres + offsets, scatter, first_rows)
 
 
 @strict_kernel

@@ -30,8 +30,8 @@ class GaussianCopula(OneToOneFeatureMixin, TransformerMixin, Tool):
     n_quantiles : int, default 1000
         The most knots in a marginal. Its error falls in proportion, and is 0 for data with no
         more rows than this.
-    random_state : int, default 0
-        The seed for the rows that place the knots.
+    random_state : int, optional
+        The seed of `sample`, and of the rows that place the knots, which otherwise use 0.
     memory, nan_policy
         As in `hdmv.Whitening`.
 
@@ -48,7 +48,7 @@ class GaussianCopula(OneToOneFeatureMixin, TransformerMixin, Tool):
         self,
         n_quantiles: int = 1000,
         *,
-        random_state: Any = 0,
+        random_state: Any = None,
         memory: int | str | None = None,
         nan_policy: str = "raise",
     ) -> None:
@@ -65,7 +65,7 @@ class GaussianCopula(OneToOneFeatureMixin, TransformerMixin, Tool):
 
     def _fit(self, data: Source, y: Any, job: Job) -> None:
         require_covariance(data.shape, job)
-        width, seed = data.shape[1], self.random_state
+        width, seed = data.shape[1], self.random_state or 0
         self.marginals_ = find_marginals(data, job, int(self.n_quantiles), seed)
         self.marginal_error_ = self.marginals_.errors
         footprint = Footprint(per_row=8 * width, per_task=24 * width**2)
@@ -109,6 +109,7 @@ class GaussianCopula(OneToOneFeatureMixin, TransformerMixin, Tool):
         ----------
         n_samples : int, default 1
         random_state : int or numpy.random.Generator, optional
+            The default is the model's.
 
         Returns
         -------
@@ -119,7 +120,8 @@ class GaussianCopula(OneToOneFeatureMixin, TransformerMixin, Tool):
         check_count("n_samples", n_samples)
         n_bytes = 24 * int(n_samples) * self.n_features_in_
         require_memory("The sample", n_bytes, self._job(), ", or draw it in parts")
-        origin, rng = np.zeros(self.n_features_in_), np.random.default_rng(random_state)
+        seed = self.random_state if random_state is None else random_state
+        origin, rng = np.zeros(self.n_features_in_), np.random.default_rng(seed)
         scores = rng.multivariate_normal(origin, self.correlation_, n_samples, method="eigh")
         return self._mapped(open_source(scores), self.marginals_.to_values)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from hdmv.buffers import block_buffer
@@ -19,6 +19,7 @@ from hdmv.io.source import RowNumbers, Source
 from hdmv.kernels.blas import add_gram
 from hdmv.kernels.tiles import require_finite, tile_rows, tiles
 from hdmv.multivariate.base import Transformer, largest_entry_signs, require_memory
+from hdmv.multivariate.leading import top_eigenpairs
 from hdmv.multivariate.rows import add_each
 
 # Past these widths, the iterative solver's passes cost less than a d x d eigenproblem.
@@ -96,7 +97,7 @@ class CorrespondenceAnalysis(Transformer):
         self.total_inertia_ = max(float(diagonal @ weights**2 - 1), 0.0)
         if is_direct:
             residual = products * weights * weights[:, None] - np.outer(trivial, trivial)
-            inertias, axes = linalg.eigh(residual, subset_by_index=(width - count, width - 1))
+            inertias, axes = top_eigenpairs(residual, count)
         else:
 
             def times(vector: np.ndarray) -> np.ndarray:
@@ -107,8 +108,8 @@ class CorrespondenceAnalysis(Transformer):
             operator = LinearOperator((width, width), times, dtype=FLOAT64)
             start = np.random.default_rng(0).standard_normal(width)
             values, axes = eigsh(operator, count, ncv=n_vectors, v0=start, tol=_ITERATIVE_TOLERANCE)
-            inertias = values - 1
-        self._keep(inertias[::-1], axes[:, ::-1], weights * np.sqrt(sums.sum()))
+            inertias, axes = values[::-1] - 1, axes[:, ::-1]
+        self._keep(inertias, axes, weights * np.sqrt(sums.sum()))
 
     def _keep(self, inertias: np.ndarray, axes: np.ndarray, scale: np.ndarray) -> None:
         is_real, padding = inertias > _LEAST_INERTIA, (0, self.n_components - len(inertias))

@@ -202,7 +202,7 @@ class _Hits:
     ) -> np.ndarray:
         labelled, classes, codes = classes_of(labels, numbers, self.nan_policy)
         if len(classes) and isinstance(classes[0], str) != isinstance(self.classes[0], str):
-            raise ValueError("y and the fitted classes mix strings and numbers. Use one type.")
+            raise ValueError("y and the fitted classes mix strings and numbers or bytes.")
         weights = (np.ones(len(block)) if weights is None else weights)[labelled]
         scores = np.empty((len(codes), len(self.classes)))
         self.scores(block[labelled], scores)

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from hdmv.engine.blocks import reduce_rows
@@ -21,13 +20,16 @@ from hdmv.kernels.moments import Moments, block_moments
 from hdmv.kernels.sparse import sparse_block_moments
 from hdmv.multivariate.base import largest_entry_signs, linear_map, require_covariance
 from hdmv.multivariate.gaussian import LOG_TWO_PI, LatentGaussian
-from hdmv.multivariate.rows import SIGN_VALUES, add_each, dense, gather_rows
+from hdmv.multivariate.leading import top_eigenpairs
+from hdmv.multivariate.rows import add_each, dense, gather_rows
 
 # scikit-learn's floor on a noise variance. Here it shrinks with a column's units.
 _LEAST_NOISE = 1e-12
 # Past this ratio of variance to noise, an eigensolver's rounding shows in the likelihood.
 _LARGEST_EIGH_RATIO = 1e6
 _ROTATION_TOLERANCE, _ROTATION_STEPS = 1e-6, 100
+# scikit-learn takes the signs from single rows. Up to this many values are kept to match them.
+_SIGN_VALUES = 2**20
 
 
 class FactorAnalysis(LatentGaussian):
@@ -165,7 +167,7 @@ def _moments_and_rows(data: Source | Moments, job: Job) -> tuple[Moments, np.nda
         return data, None
     require_covariance(data.shape, job)
     n_rows, width = data.shape
-    n_kept = max(1, min(SIGN_VALUES // width, rows_that_fit(width, job)))
+    n_kept = max(1, min(_SIGN_VALUES // width, rows_that_fit(width, job)))
     moments, parts = reduce_rows(
         data,
         _MomentsAndRows(stride=-(-n_rows // n_kept)),
@@ -207,13 +209,18 @@ class _Covariance:
 
     def leading(self, scale: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, float]:
         """Give the scaled columns' largest eigenvalues, their axes, and the sum of the others."""
-        ratios, width = self.variance / scale**2, len(scale)
-        if self.matrix is None or not count or not 1e-6 < ratios.max() < _LARGEST_EIGH_RATIO:
-            _, spreads, axes = np.linalg.svd(self.root / scale, full_matrices=False)
-            return spreads[:count] ** 2, axes[:count].T, np.sum(spreads[count:] ** 2)
-        scaled = self.matrix / scale / scale[:, None]
-        values, axes = linalg.eigh(scaled, subset_by_index=(width - count, width - 1))
-        return values[::-1], axes[:, ::-1], ratios.sum() - values.sum()
+        ratios = self.variance / scale**2
+        if count and 1e-6 < ratios.max() < _LARGEST_EIGH_RATIO:
+            if self.matrix is not None:
+                values, axes = top_eigenpairs(self.matrix / scale / scale[:, None], count)
+            else:
+                root = self.root / scale
+                values, left = top_eigenpairs(root @ root.T, count)
+                # An axis whose eigenvalue is under 1 gets no loadings, so its length is free.
+                axes = (left.T @ root).T / np.sqrt(np.maximum(values, 1))
+            return values, axes, ratios.sum() - values.sum()
+        axes, spreads, _ = np.linalg.svd((self.root / scale).T, full_matrices=False)
+        return spreads[:count] ** 2, axes[:, :count], np.sum(spreads[count:] ** 2)
 
 
 def _rotated(loadings: np.ndarray, method: str) -> np.ndarray:

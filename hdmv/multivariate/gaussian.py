@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from hdmv.dtypes import FLOAT64
 from hdmv.engine.blocks import map_rows
 from hdmv.kernels.tiles import centred_tiles
 from hdmv.multivariate.base import Tool, Transformer, restored
+from hdmv.spectral.decompose import RANK_TOLERANCE
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 
@@ -46,6 +48,25 @@ class _LowRankSquares:
             if len(self.variances) < len(self.scale):
                 centred -= scores @ self.axes.T
                 out[rows] += np.vecdot(centred, centred)
+
+
+def triangular_whitener(covariance: np.ndarray, floor: np.ndarray) -> np.ndarray | None:
+    """Give the lower triangular whitener, if no direction is near the columns' noise ``floor``.
+
+    It takes a tenth of the time of an eigenproblem, which the other covariances need.
+    """
+    variance = covariance.diagonal()
+    if not ((variance > floor) & (variance < np.inf)).all():
+        return None
+    scale = np.sqrt(variance)
+    reversed_factor, failed = lapack.dpotrf((covariance / scale / scale[:, None])[::-1, ::-1])
+    if failed:
+        return None
+    whitener = lapack.dtrtri(reversed_factor)[0][::-1, ::-1]
+    # The correlation's least eigenvalue is at least the reciprocal of its inverse's trace.
+    least = max(RANK_TOLERANCE * len(scale), (floor / variance).max())
+    is_safe = least * np.einsum("ij,ij", whitener, whitener) < 1
+    return np.divide(whitener, scale[:, None], order="C") if is_safe else None
 
 
 def row_scores(model: Tool, X: Any, function: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sklearn import covariance
+from sklearn import config_context, covariance
 
 from hdmv.engine.plan import Job
 from hdmv.estimators.base import check_choice, check_count, check_range
@@ -101,7 +101,8 @@ class GraphicalLasso(Tool):
         names = ("alpha", "mode", "tol", "enet_tol", "max_iter", "verbose", "eps")
         options = {name: getattr(self, name) for name in names}
         try:
-            solved = covariance.GraphicalLasso(covariance="precomputed", **options).fit(sample)
+            with config_context(skip_parameter_validation=True):
+                solved = covariance.GraphicalLasso(covariance="precomputed", **options).fit(sample)
         except FloatingPointError as error:
             raise IllConditionedError(
                 "The covariance is too ill-conditioned for the graphical lasso. Raise alpha, "

@@ -22,12 +22,14 @@ from hdmv.estimators.base import check_choice, check_count, check_range
 from hdmv.io.source import ArraySource, Source
 from hdmv.kernels.tiles import centred_tiles
 from hdmv.multivariate.base import Transformer, linear_map
-from hdmv.multivariate.pca import leading_axes
+from hdmv.multivariate.leading import leading_whitener
 from hdmv.multivariate.rows import add_each
 
 # White scores are kept between the steps if they take at most this share of the memory. Those of
 # stored data have a fixed limit too, so that memory does not grow with the store.
 _CACHE_SHARE, _LARGEST_CACHE_OF_A_STORE = 1 / 8, 200e6
+# Up to this many white scores, planning a pass costs as much as its arithmetic.
+_TINY_VALUES = 2**16
 
 Contrast = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 Step = Callable[[np.ndarray], np.ndarray]
@@ -113,13 +115,8 @@ class FastICA(Transformer):
         count = self._n_features_out = min(self.n_components or spectrum.rank, spectrum.rank)
         if count < (self.n_components or 0):
             warnings.warn(f"n_components is too large: the data's rank is {count}.", stacklevel=3)
-        spreads = np.sqrt(spectrum.eigenvalues[:count])
-        if spectrum.route == "covariance":
-            whitener, loadings = spectrum.whitener()[:, :count], spectrum.parts.loadings[:count].T
-            is_tame = float32_suffices(whitener, spectrum.spreads, 1)
-        else:
-            axes = leading_axes(spectrum, count, job)
-            whitener, loadings, is_tame = axes / spreads, axes * spreads, False
+        whitener, loadings = leading_whitener(spectrum, count, job)
+        is_tame = spectrum.route == "covariance" and float32_suffices(whitener, spectrum.spreads, 1)
         signs = np.where(whitener[0] < 0, -1, 1)  # scikit-learn's, so that a seed means the same.
         whitener, loadings = whitener * signs, loadings * signs
         dtype = output_dtype(data.dtype) if is_tame else FLOAT64
@@ -133,28 +130,13 @@ class FastICA(Transformer):
         self, data: Source, centre: np.ndarray, whitener: np.ndarray, dtype: np.dtype, job: Job
     ) -> np.ndarray:
         """Find the rotation from white scores to sources."""
-        (width, count), start = whitener.shape, self.w_init
+        count, start = whitener.shape[1], self.w_init
         if start is None:
             start = check_random_state(self.random_state).normal(size=(count, count))
         if np.shape(start) != (count, count):
             raise ValueError(f"w_init must have shape {(count, count)}, not {np.shape(start)}.")
-        saves_work = dtype == output_dtype(data.dtype) and (count < width or not data.in_memory)
-        room = min(
-            _CACHE_SHARE * job.memory, np.inf if data.in_memory else _LARGEST_CACHE_OF_A_STORE
-        )
-        if saves_work and data.shape[0] * count * dtype.itemsize <= room:
-            data = ArraySource(np.asarray(linear_map(centre, whitener)(data, job)))
-            centre, whitener = np.zeros(count), np.eye(count)
         contrast = partial(_CONTRASTS.get(self.fun, self.fun), **(self.fun_args or {}))
-
-        def step(rows: np.ndarray) -> np.ndarray:
-            function = _StepSums(centre, (rows @ whitener.T).astype(dtype), contrast)
-            n_rows, products, slopes = reduce_rows(
-                data, function, job, merge=add_each, label="Unmixing"
-            )
-            require_rows(n_rows, 1)
-            return (products @ whitener - slopes[:, None] * rows) / n_rows
-
+        step = _step(data, centre, whitener, dtype, contrast, job)
         start = np.array(start, dtype=float)
         if self.algorithm == "parallel":
             found, self.n_iter_ = self._iterate(step, start, np.empty((0, count)))
@@ -194,6 +176,46 @@ class FastICA(Transformer):
         return self._rebuilt(X, self.mixing_.T, self._centre(), names)
 
 
+def _step(
+    data: Source,
+    centre: np.ndarray,
+    whitener: np.ndarray,
+    dtype: np.dtype,
+    contrast: Contrast,
+    job: Job,
+) -> Step:
+    """Make the fixed-point step, on white scores that are kept if that saves work."""
+    (n_rows, width), count = data.shape, whitener.shape[1]
+    room = min(_CACHE_SHARE * job.memory, np.inf if data.in_memory else _LARGEST_CACHE_OF_A_STORE)
+    is_tiny = n_rows * count <= _TINY_VALUES
+    saves_work = is_tiny or count < width or not data.in_memory
+    if saves_work and dtype == output_dtype(data.dtype) and n_rows * count * dtype.itemsize <= room:
+        white = np.asarray(linear_map(centre, whitener)(data, job))
+        if is_tiny and np.isfinite(white).all():
+            return partial(_step_at_once, np.ascontiguousarray(white.T), contrast)
+        data, centre, whitener = ArraySource(white), np.zeros(count), np.eye(count)
+
+    def step(rows: np.ndarray) -> np.ndarray:
+        function = _StepSums(centre, (rows @ whitener.T).astype(dtype), contrast)
+        n_used, products, slopes = reduce_rows(
+            data, function, job, merge=add_each, label="Unmixing"
+        )
+        require_rows(n_used, 1)
+        return (products @ whitener - slopes[:, None] * rows) / n_used
+
+    return step
+
+
+def _step_at_once(white: np.ndarray, contrast: Contrast, rows: np.ndarray) -> np.ndarray:
+    values, slopes = contrast(rows.astype(white.dtype) @ white)
+    return values @ white.T / white.shape[1] - _by_source(slopes, len(rows))[:, None] * rows
+
+
+def _by_source(slopes: Any, count: int) -> np.ndarray:
+    """Average a contrast's second derivatives, which a user's function may give for each row."""
+    return slopes if np.shape(slopes) == (count,) else np.reshape(slopes, (count, -1)).mean(axis=1)
+
+
 def _orthonormal(rows: np.ndarray) -> np.ndarray:
     left, _, right = np.linalg.svd(rows, full_matrices=False)
     return left @ right
@@ -213,7 +235,7 @@ class _StepSums:
         for _, centred in centred_tiles(block, self.centre, self.unmixing.dtype):
             values, mean_slopes = self.contrast(self.unmixing @ centred.T)
             products += values @ centred
-            slopes += len(centred) * np.reshape(mean_slopes, (len(slopes), -1)).mean(axis=1)
+            slopes += len(centred) * _by_source(mean_slopes, len(slopes))
         return len(block), products, slopes
 
 

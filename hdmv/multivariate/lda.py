@@ -11,7 +11,6 @@ from hdmv.dtypes import relative_rounding
 from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.plan import Job
 from hdmv.engine.spectrum import Request
-from hdmv.engine.survey import rows_that_fit
 from hdmv.estimators.base import check_choice, check_count, check_range
 from hdmv.io.source import Source
 from hdmv.kernels.affine import AffineMap
@@ -23,10 +22,10 @@ from hdmv.multivariate.base import (
     linear_map,
     require_covariance,
 )
-from hdmv.multivariate.class_moments import class_rows, pooled_moments
+from hdmv.multivariate.class_moments import PooledMoments, class_rows, pooled_moments
 from hdmv.multivariate.discriminant import Discriminant, stand_in
+from hdmv.multivariate.gaussian import triangular_whitener
 from hdmv.multivariate.labels import open_labels
-from hdmv.multivariate.rows import SIGN_VALUES
 from hdmv.multivariate.shrinkage import (
     check_shrinkage,
     class_covariances,
@@ -34,6 +33,9 @@ from hdmv.multivariate.shrinkage import (
     shrunk,
 )
 from hdmv.spectral.decompose import RANK_TOLERANCE, noise_floor
+
+# scikit-learn's signs take an SVD, which past this width would be most of a fit's time.
+_WIDEST_WITH_ITS_SIGNS = 256
 
 
 class LinearDiscriminantAnalysis(Discriminant, Transformer):
@@ -108,30 +110,54 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
         if self._takes_rows(data, job):
             self._solve(self._whitener_from_rows(data, labels, job), keep_signs=True)
             return
+        if self.solver == "svd":
+            self._fit_pooled(data, labels, job)
+            return
         within, total = self._covariances(data, labels, job)
         if self.distance is not None:
             self._solve(stand_in(self.distance, within)[0])
-        elif self.solver == "svd":
-            self._solve(self._whitener(within.covariance(ddof=0), within.n, data.dtype))
-        else:
+            return
+        floor = noise_floor(within.rounding_variance(), within.n)
+        if (whitener := triangular_whitener(self.covariance_, floor)) is None:
             whitener = CovarianceSpectrum(within, Request(ddof=0)).whitener()
-            self._solve(whitener, total if self.solver == "eigen" else None)
+        self._solve(whitener, total if self.solver == "eigen" else None)
 
     def _takes_rows(self, data: Source, job: Job) -> bool:
-        """Say whether to take an SVD of the rows themselves, which gives scikit-learn's signs."""
+        """Say whether the rows are so few that their own SVD is the cheaper."""
         n_rows, width = data.shape
         if self.solver != "svd" or self.distance is not None:
             return False
         if self.store_covariance:
             require_covariance(data.shape, job)
-        return n_rows < width or n_rows <= min(SIGN_VALUES // width, rows_that_fit(width, job))
+        return n_rows < (2 * width if width <= _WIDEST_WITH_ITS_SIGNS else width)
+
+    def _fit_pooled(self, data: Source, labels: list[Source], job: Job) -> None:
+        """Fit by the "svd" convention, which pools by the counts whatever the priors."""
+        pooled = pooled_moments(data, labels, job)
+        self._keep_classes(pooled.classes, pooled.counts, pooled.means)
+        n_rows = pooled.counts.sum()
+        within = pooled.scatter / n_rows
+        if self.store_covariance and self.priors is not None:
+            self._covariances(data, labels, job)
+        elif self.store_covariance:
+            self.covariance_ = within
+        if self.distance is not None:
+            self._solve(stand_in(self.distance, pooled.as_moments(within, data.dtype))[0])
+            return
+        scale, floor = self._scale(within.diagonal(), n_rows, data.dtype)
+        correlation = within / scale / scale[:, None]
+        if len(scale) <= _WIDEST_WITH_ITS_SIGNS:
+            _, spreads, axes = np.linalg.svd(_triangle_of_rows(pooled, correlation, scale), False)
+            self._solve(self._truncated(spreads**2, axes.T, scale, floor), keep_signs=True)
+        elif (root := triangular_whitener(correlation, np.maximum(floor, self.tol**2))) is not None:
+            self._solve(root / scale[:, None])
+        else:
+            self._solve(self._truncated(*np.linalg.eigh(correlation), scale, floor))
 
     def _covariances(self, data: Source, labels: list[Source], job: Job) -> tuple[Moments, Any]:
-        """Give the within-class covariance as moments, and the covariance of all the rows."""
+        """Keep the within-class covariance. Give it as moments, and that of all the rows."""
         shrinkage: Any = self.shrinkage
-        keeps_matrix = self.solver != "svd" or self.store_covariance
-        weighs_classes = keeps_matrix and self.priors is not None
-        if weighs_classes or shrinkage == "auto" or self.covariance_estimator is not None:
+        if self.priors is not None or shrinkage == "auto" or self.covariance_estimator is not None:
             found, each, total = class_covariances(
                 data, labels, job, shrinkage, self.covariance_estimator
             )
@@ -144,14 +170,11 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
             within = pooled.scatter / pooled.counts.sum()
             between = np.cov(pooled.means.T, fweights=pooled.counts, ddof=0)
             within, total = shrunk(within, shrinkage), shrunk(within + between, shrinkage)
-        if keeps_matrix:
-            self.covariance_ = within
-        if self.solver == "svd":  # It pools by the counts, whatever the priors.
-            within = pooled.scatter / pooled.counts.sum()
+        self.covariance_ = within
         return pooled.as_moments(within, data.dtype), total
 
     def _whitener_from_rows(self, data: Source, labels: list[Source], job: Job) -> np.ndarray:
-        classes, groups = class_rows(data, labels, job, "With more columns than rows, the fit")
+        classes, groups = class_rows(data, labels, job)
         require_classes(classes)
         means = np.array([rows[0] + (rows - rows[0]).mean(axis=0) for rows in groups])
         self._keep_classes(classes, np.array([len(rows) for rows in groups]), means)
@@ -163,11 +186,6 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
         scale, floor = self._scale(np.vecdot(root.T, root.T), len(root), data.dtype)
         _, spreads, axes = np.linalg.svd(root / scale, full_matrices=False)
         return self._truncated(spreads**2, axes.T, scale, floor)
-
-    def _whitener(self, within: np.ndarray, n_rows: int, dtype: np.dtype) -> np.ndarray:
-        scale, floor = self._scale(within.diagonal(), n_rows, dtype)
-        values, axes = np.linalg.eigh(within / scale / scale[:, None])
-        return self._truncated(values, axes, scale, floor)
 
     def _scale(self, variance: np.ndarray, n_rows: int, dtype: np.dtype) -> tuple[Any, Any]:
         """Give the columns' spreads, and the share of each variance that rounding could make."""
@@ -194,7 +212,7 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
             self.scalings_ *= 1 if keep_signs else largest_entry_signs(self.scalings_)
         else:
             strengths, self.scalings_ = self._directions_of_total(whitener, total)
-        self.explained_variance_ratio_ = strengths[:count] / (strengths.sum() or 1)
+        self.explained_variance_ratio_ = np.sort(strengths / (strengths.sum() or 1))[::-1][:count]
         self._n_features_out = min(count, self.scalings_.shape[1])
         if self.reduced_rank:
             whitener = self.scalings_[:, :count]
@@ -243,3 +261,16 @@ class LinearDiscriminantAnalysis(Discriminant, Transformer):
             raise UnsupportedError("transform needs solver='svd' or 'eigen', not 'lsqr'.")
         centre = self.xbar_ * (self.solver == "svd")
         return linear_map(centre, self.scalings_[:, : self._n_features_out])
+
+
+def _triangle_of_rows(pooled: PooledMoments, correlation: np.ndarray, scale: Any) -> Any:
+    """Give the R, signs included, of LAPACK's QR of all the standardised rows in class order.
+
+    Only the first d rows ever become pivots, so any root of the others' products can stand in
+    for them. An SVD starts from this R, which therefore gives scikit-learn's signs.
+    """
+    first = (pooled.first_rows - pooled.means[pooled.first_codes()]) / scale
+    first /= np.sqrt(pooled.counts.sum())
+    factor, pivots, rank, _ = linalg.lapack.dpstrf(correlation - first.T @ first)
+    others = np.triu(factor)[:rank, np.argsort(pivots)]
+    return np.linalg.qr(np.vstack([first, others, np.zeros(len(scale))]), mode="r")

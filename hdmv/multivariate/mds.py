@@ -15,7 +15,8 @@ from hdmv.io.readers import open_source
 from hdmv.io.source import Source
 from hdmv.multivariate.base import Transformer, largest_entry_signs, linear_map
 from hdmv.multivariate.discriminant import check_distance
-from hdmv.multivariate.pca import PCA, leading_axes
+from hdmv.multivariate.leading import leading_axes
+from hdmv.multivariate.pca import PCA
 
 _EMBEDDING_SHARE = 0.25
 

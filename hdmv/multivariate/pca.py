@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
+from hdmv.dtypes import FLOAT32, output_dtype
 from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.linear import MatrixOperator
 from hdmv.engine.plan import Job
@@ -18,12 +19,17 @@ from hdmv.kernels.affine import AffineMap
 from hdmv.kernels.moments import Moments
 from hdmv.multivariate.base import largest_entry_signs, linear_map, require_memory
 from hdmv.multivariate.gaussian import LOG_TWO_PI, LatentGaussian
+from hdmv.multivariate.leading import leading_axes, leading_of_moments, leading_of_rows
 
 ROUTES = ("auto", "covariance", "gram", "matrix-free")
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 _RESIDUAL, _LEAST_SHARE = 1e-8, 1e-12
 # Past these orders, a few components of data in memory come sooner by iteration than by LAPACK.
 _LARGEST_DIRECT_DENSE, _LARGEST_DIRECT_SPARSE, _FEW = 2000, 500, 1 / 20
+# A part of a spectrum is worth finding alone from this order, and up to this share of it.
+_LEAST_PARTIAL_ORDER, _PART = 50, 1 / 5
+# From this many rows for each column, the engine's float32 products save more than that does.
+_TALL = 24
 
 
 class PCA(LatentGaussian):
@@ -100,23 +106,37 @@ class PCA(LatentGaussian):
         check_range("tol", self.tol, 0, np.inf)
 
     def _fit(self, data: Any, y: Any, job: Job) -> None:
-        if isinstance(data, Moments):
-            self._check_shape(data.n, job)
-            self._keep_spectrum(CovarianceSpectrum(data, Request()), job)
-            return
-        self._check_shape(data.shape[0], job)
-        route = self._route(data, job)
+        wanted: Any = self.n_components
+        n_rows, width = (data.n, len(data.mean)) if isinstance(data, Moments) else data.shape
+        self._check_shape(n_rows, job)
+        route = self.route_ = "covariance" if isinstance(data, Moments) else self._route(data, job)
         request = Request(route=route, random_state=self.random_state)
-        if route != "matrix-free":
-            self._keep_spectrum(find_spectrum(data, job, request), job)
-            return
-        from hdmv.engine.matrix_free import leading_pairs
+        few = self._few(min(n_rows, width))
+        pairs: Any = None
+        if route == "matrix-free":
+            from hdmv.engine.matrix_free import leading_pairs
 
-        count: Any = self.n_components
-        pairs = leading_pairs(data, job, request, max(1, count), tolerance=self.tol or _RESIDUAL)
-        self.route_, self.mean_, self._spreads_ = route, pairs.mean, np.sqrt(pairs.variances)
-        self._keep_variances(pairs.eigenvalues, pairs.total_variance, pairs.n, job)
-        self._keep_axes(pairs.vectors[:, :count])
+            tolerance = self.tol or _RESIDUAL
+            pairs = leading_pairs(data, job, request, max(1, wanted), tolerance=tolerance)
+        elif few and route == "gram" and data.in_memory and not data.sparse:
+            pairs = leading_of_rows(data, few)
+        elif few and route == "covariance" and not _is_tall_float32(data):
+            data = self._moments(data, job)
+            pairs = leading_of_moments(data, few)
+        if pairs is not None:
+            self.mean_, self._spreads_ = pairs.mean, np.sqrt(pairs.variances)
+            self._keep_variances(pairs.eigenvalues, pairs.variances.sum(), pairs.n, job)
+            self._keep_axes(pairs.vectors[:, :wanted])
+        elif isinstance(data, Moments):
+            self._keep_spectrum(CovarianceSpectrum(data, request), job)
+        else:
+            self._keep_spectrum(find_spectrum(data, job, request), job)
+
+    def _few(self, order: int) -> int:
+        """Give ``n_components`` if they are few enough to find alone, else 0."""
+        wanted: Any = self.n_components
+        is_few = isinstance(wanted, Integral) and int(wanted) <= _PART * order
+        return int(wanted) if is_few and order >= _LEAST_PARTIAL_ORDER else 0
 
     def _check_shape(self, n_rows: int, job: Job) -> None:
         require_rows(n_rows, 1)
@@ -151,8 +171,7 @@ class PCA(LatentGaussian):
         return route
 
     def _keep_spectrum(self, spectrum: Any, job: Job) -> None:
-        self.route_, self.mean_ = spectrum.route, spectrum.mean
-        self._spreads_ = getattr(spectrum, "spreads", None)
+        self.mean_, self._spreads_ = spectrum.mean, getattr(spectrum, "spreads", None)
         total = spectrum.eigenvalues.sum() if self._spreads_ is None else np.sum(self._spreads_**2)
         self._keep_variances(spectrum.eigenvalues, total, spectrum.n, job)
         self._keep_axes(leading_axes(spectrum, min(self.n_components_, spectrum.rank), job))
@@ -217,11 +236,10 @@ class PCA(LatentGaussian):
         return (self.components_.T * signal) @ self.components_ + noise
 
 
-def leading_axes(spectrum: Any, count: int, job: Job) -> np.ndarray:
-    """Give an exact spectrum's first eigenvectors, as columns."""
-    if isinstance(spectrum, CovarianceSpectrum):
-        return spectrum.parts.axes[:, :count]
-    return spectrum.leading_axes(count, job) if count else np.empty((len(spectrum.mean), 0))
+def _is_tall_float32(data: Any) -> bool:
+    if isinstance(data, Moments):
+        return False
+    return output_dtype(data.dtype) == FLOAT32 and data.shape[0] >= _TALL * data.shape[1]
 
 
 def _minka(variances: np.ndarray, n_rows: int) -> int:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import bandwidth
 
 from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.plan import Job
@@ -19,7 +20,7 @@ from hdmv.kernels.tiles import tiles
 from hdmv.multivariate.base import largest_entry_signs
 from hdmv.multivariate.class_moments import ClassMoments, class_moments
 from hdmv.multivariate.discriminant import Discriminant, stand_in
-from hdmv.multivariate.gaussian import LogDensity
+from hdmv.multivariate.gaussian import LogDensity, triangular_whitener
 from hdmv.multivariate.labels import open_labels
 from hdmv.multivariate.shrinkage import (
     check_shrinkage,
@@ -27,6 +28,7 @@ from hdmv.multivariate.shrinkage import (
     require_classes,
     shrunk,
 )
+from hdmv.spectral.decompose import noise_floor
 
 
 class _QuadraticDiscriminant(Discriminant):
@@ -44,7 +46,10 @@ class _QuadraticDiscriminant(Discriminant):
         pooled, inverter = found.pooled(), _Inverter(found, self.distance)
         self._keep_classes(pooled.classes, pooled.counts, pooled.means)
         inverses = list(map(inverter.invert, found.classes.tolist(), found.moments, covariances))
-        self._factors_ = [QuadraticForm.of(self.means_[0], root).factor for root, _ in inverses]
+        self._factors_ = [
+            QuadraticForm.of(self.means_[0], root).factor if _needs_factoring(root) else root
+            for root, _ in inverses
+        ]
         self.log_determinants_ = np.array([logarithm for _, logarithm in inverses])
         if self.store_covariance:
             self.covariance_ = covariances
@@ -201,7 +206,8 @@ class _Inverter:
     def invert(self, label: Any, own: Moments, covariance: np.ndarray) -> tuple[np.ndarray, float]:
         n_rows = max(own.n, 2)
         moments = replace(own, n=n_rows, scatter=covariance * n_rows)
-        if (covariance.diagonal() <= moments.rounding_variance()).all():
+        rounding = moments.rounding_variance()
+        if (covariance.diagonal() <= rounding).all():
             return self._filled(covariance, 0, own.n)
         if self.distance is not None:
             try:
@@ -212,6 +218,8 @@ class _Inverter:
                 return whitener, log_determinant
             # This distance sees nothing outside the class's span, so that part is filled in.
             covariance = _inverse_within_span(whitener, covariance)
+        elif (root := triangular_whitener(covariance, noise_floor(rounding, n_rows))) is not None:
+            return root, float(-2 * np.log(root.diagonal()).sum())
         spectrum = CovarianceSpectrum(moments, Request(ddof=0))
         if spectrum.rank < len(covariance):
             return self._filled(covariance, spectrum.rank, own.n)
@@ -225,6 +233,10 @@ class _Inverter:
         shares[is_flat] = 1 / n_rows
         log_determinant = np.log(shares).sum() + np.log(self.overall.eigenvalues).sum()
         return whitener @ axes / np.sqrt(shares), float(log_determinant)
+
+
+def _needs_factoring(root: np.ndarray) -> bool:
+    return root.shape[0] != root.shape[1] or bandwidth(root)[1] > 0
 
 
 def _inverse_within_span(root: np.ndarray, covariance: np.ndarray) -> np.ndarray:

@@ -12,10 +12,9 @@ from hdmv.io.readers import open_array
 from hdmv.io.source import ALL, Source
 from hdmv.multivariate.base import require_memory
 
-#: scikit-learn takes some signs from single rows. Up to this many values are kept to match them.
-SIGN_VALUES = 2**20
 # The rows, their standardised copy, and an SVD with its workspace.
 _COPIES_OF_GATHERED_ROWS = 4
+WIDE_FIT = "With more columns than rows, the fit"
 
 
 def add_each(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -28,15 +27,17 @@ def dense(rows: Any) -> np.ndarray:
     return rows.toarray() if hasattr(rows, "toarray") else rows
 
 
-def require_room_for_rows(source: Source, job: Job, reason: str, advice: str = "") -> None:
-    """Refuse to hold all the rows of a source that is too large."""
-    n_bytes = _COPIES_OF_GATHERED_ROWS * 8 * source.shape[0] * source.shape[1]
+def require_room_for_rows(
+    shape: tuple[int, ...], job: Job, reason: str = WIDE_FIT, advice: str = ""
+) -> None:
+    """Refuse to hold all the rows of data that are too large."""
+    n_bytes = _COPIES_OF_GATHERED_ROWS * 8 * shape[0] * shape[1]
     require_memory(f"{reason} holds all the rows, which", n_bytes, job, advice)
 
 
 def gather_rows(source: Source, job: Job) -> np.ndarray:
     """Give all the complete rows in float64. For wide data they are smaller than a covariance."""
-    require_room_for_rows(source, job, "With more columns than rows, the fit")
+    require_room_for_rows(source.shape, job)
     return survey(source, job, source.shape[0])[1].read(ALL)
 
 
