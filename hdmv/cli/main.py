@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import pkgutil
 from collections.abc import Sequence
 from importlib import import_module
@@ -22,11 +24,15 @@ def cli() -> None:
     """
 
 
-for _, _name, _ in pkgutil.iter_modules(commands.__path__):
+for _name in (module.name for module in pkgutil.iter_modules(commands.__path__)):
     cli.add_command(getattr(import_module(f"{commands.__name__}.{_name}"), _name))
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command line on `args` (default: the process's). A failure raises SystemExit."""
+    if args is None:
+        # Full collections would walk every object of the libraries: as they load, and at exit.
+        gc.set_threshold(700, 10, 10_000)
+        atexit.register(gc.freeze)
     with short_messages():
         cli.main(args, prog_name="hdmv", standalone_mode=False)

@@ -41,10 +41,9 @@ def demo(job: Job, keep: str | None, whitening: WhiteningOptions) -> Report:
     The store is ill-conditioned float32, four times the size of --memory (250MB unless given).
     The output is then read back, to measure how white it is.
     """
-    from threadpoolctl import threadpool_limits
-
     from hdmv.engine import plan
     from hdmv.engine.arrays import write
+    from hdmv.kernels.blas import one_blas_thread
 
     refuse_options("--resume", reason="with demo, which makes new data each time")
     job = replace(job, memory=job.memory or DEFAULT_MEMORY)
@@ -56,7 +55,7 @@ def demo(job: Job, keep: str | None, whitening: WhiteningOptions) -> Report:
         job.check_targets([raw, white])
         _check_disk(Path(folder), 2 * n_rows * ROW_BYTES)
         job.say(f"Generating {format_bytes(n_rows * ROW_BYTES)} of ill-conditioned data")
-        with threadpool_limits(1):  # Dask supplies the threads
+        with one_blas_thread():  # Dask supplies the threads
             write(_ill_conditioned(n_rows, job.seed), raw, overwrite=job.overwrite, memory=budget)
         source = job.open(raw, targets=[white])
         report = Report()
