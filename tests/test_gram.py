@@ -169,6 +169,31 @@ def test_sparse_input(rng, either_way, lazy):
     assert_white(hdmv.whiten(given), 39)
 
 
+@pytest.mark.parametrize("model", WHITENINGS[:2] + WHITENINGS[-2:], ids=repr)
+def test_sparse_and_dense_rows_mix(rng, either_way, model):
+    X = sparse.random_array((90, 400), density=0.02, rng=rng).toarray()
+    X[:, 5], X[:, 9], X[:40, 30] = 1e6 + rng.standard_normal(90), 14.62, 1
+    train, new = X[:64], X[64:]
+    expected = on("covariance", model).fit(train)
+    for wrap in sparse.csr_array, np.array:
+        fitted = on("gram", model).fit(wrap(train))
+        for rows in train, new:
+            Z = expected.transform(rows)
+            assert_close(fitted.transform(sparse.csr_array(rows)), Z, 1e-8)
+            assert_close(fitted.transform(rows), Z, 1e-8)
+            assert_close(fitted.inverse_transform(Z), expected.inverse_transform(Z), 1e-8)
+
+
+def test_a_missing_value_in_a_column_that_training_left_empty(rng):
+    X = sparse.random_array((40, 700), density=0.01, rng=rng, format="csr")
+    new, empty = X[:3].tolil(), np.flatnonzero(X.sum(axis=0) == 0)[0]
+    new[1, empty] = np.nan
+    with pytest.raises(ValueError, match=rf"row 1\b.*column {empty}\b"):
+        hdmv.MahalanobisDistance().fit(X).distance(new)
+    found = hdmv.MahalanobisDistance(nan_policy="omit").fit(X).distance(new)
+    assert_array_equal(np.isnan(found), [False, True, False])
+
+
 def test_on_a_cluster(tmp_path, by_reference):
     distributed = pytest.importorskip("distributed")
     X = wide(columns=600)
@@ -368,7 +393,7 @@ def test_fit_and_save_hold_no_copy_of_the_data(tmp_path, rng):
     ("shape", "model", "route"),
     [
         ((10**6, 1000), Whitening(), "covariance"),
-        ((50, 300), Whitening(), "covariance"),
+        ((50, 90), Whitening(), "covariance"),
         ((62, 2000), Whitening(), "gram"),
         ((62, 2000), Whitening("cholesky"), "covariance"),
         ((1000, 10**6), MinimalVarianceWhitening(), "gram"),

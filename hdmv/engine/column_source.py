@@ -20,6 +20,8 @@ from hdmv.io.chunk_files import ChunkFiles
 from hdmv.io.dask_source import DaskSource
 from hdmv.io.source import ALL, Source, unmasked
 
+#: Data in memory are shared between threads from this size up.
+SHARED_BYTES = 2**21
 _LEAST_WIDTH = 256
 # A block may grow to this size to take in whole chunks.
 _LARGEST_BLOCK_BYTES = 4 * BLOCK_BYTES
@@ -42,6 +44,10 @@ def block_width(source: Source, height: int, job: Job) -> int:
     grain = source.chunks[1]
     if grain * column_bytes <= largest:
         width = max(1, width // grain) * grain
+    if source.in_memory and column_bytes * source.shape[1] > SHARED_BYTES:
+        # Equal blocks, and as many for each thread.
+        n_blocks = -(-source.shape[1] // (width * job.threads)) * job.threads
+        return -(-source.shape[1] // n_blocks)
     return min(width, source.shape[1])
 
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from hdmv.engine.column_source import cut
-from hdmv.engine.plan import BLOCK_BYTES, Job
+from hdmv.engine.column_source import SHARED_BYTES, cut
+from hdmv.engine.plan import Job
 from hdmv.engine.run import run
 from hdmv.engine.step import non_finite_cells, non_finite_error
 from hdmv.io.source import Source
 from hdmv.kernels.blas import one_blas_thread
 
-# Rows that are multiplied at once, so that making the other factor is a small share of the work.
-_BAND_ROWS = 2048
+#: Rows that are multiplied at once, so that making the other factor is a small share of the work.
+BAND_ROWS = 2048
 # Enough tasks to share out and to show progress, and few enough that merging them costs nothing.
 _TASKS_IN_A_SUM = 32
 
@@ -66,6 +66,11 @@ class ColumnGraph:
             return token
         return run(self.layer, token.key, label, self.job.threads, self.local)
 
+    def finish(self, tokens: Sequence[Any]) -> None:
+        """Make the calls that write straight into a result, and so must run in this process."""
+        self.local = True
+        self.compute(self._task(_nothing, *tokens), "Applying")
+
     def array(
         self, tokens: Sequence[Any], axes: Sequence[Sequence[slice]], dtype: np.dtype, lazy: bool
     ) -> Any:
@@ -87,8 +92,7 @@ class ColumnGraph:
             self._task(operator.setitem, result, tuple(map(operator.getitem, axes, index)), token)
             for index, token in zip(indices, tokens, strict=True)
         ]
-        self.local = True  # The tasks write straight into the result.
-        self.compute(self._task(_nothing, *done), "Applying")
+        self.finish(done)
         return result
 
     def _task(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -109,13 +113,13 @@ class ColumnGraph:
 def is_small(source: Source) -> bool:
     """Say whether a source is in memory, and too small for a graph to pay."""
     n_bytes = source.shape[0] * source.shape[1] * source.dtype.itemsize
-    return source.in_memory and n_bytes <= BLOCK_BYTES
+    return source.in_memory and n_bytes <= SHARED_BYTES
 
 
 def band_height(source: Source, job: Job, row_bytes: int) -> int:
     """Choose how many rows share one sweep over the columns, if each keeps ``row_bytes``."""
     most = max(1, job.memory // (16 * job.threads * row_bytes))
-    height = min(_BAND_ROWS, most)
+    height = min(BAND_ROWS, most)
     if source.chunks[0] <= min(2 * height, most):
         height += -height % max(1, source.chunks[0])
     return max(1, min(height, source.shape[0]))

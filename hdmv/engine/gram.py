@@ -27,10 +27,10 @@ from hdmv.spectral import decompose
 
 # The Gram matrices, their eigenvectors with LAPACK's workspace, and the model's factors.
 _MATRICES_IN_A_FIT, _VECTORS_IN_A_FIT, _MATRICES_IN_A_TASK = 10, 10, 4
-# Below this many multiplications, float32 would save under a second.
-_FLOAT32_WORK = 5e10
+# Below this many multiplications, float32 would not repay its pilot.
+_FLOAT32_WORK = 3e8
 _FLOAT32_TOLERANCE, _FLOAT32_CONDITION, _FLOAT32_RANGE = 2.5e-4, 1e4, 1e12
-_PILOT_COLUMNS_PER_ROW, _PILOTS_PER_PASS = 4, 8
+_PILOT_COLUMNS_PER_ROW, _PILOTS_PER_PASS = 4, 4
 # Each pass resolves about six more decades of the singular values.
 _MOST_REFINEMENTS = 60
 
@@ -79,7 +79,7 @@ class _Found:
     #: The probes times the same products in float64.
     probed: np.ndarray
     #: For each tile: the mean, the squared deviations, their share from rounding, the digest.
-    columns: tuple[np.ndarray, ...]
+    columns: tuple[tuple[np.ndarray, ...], ...]
 
     def __add__(self, other: _Found) -> _Found:
         products = np.add(self.products, other.products, dtype=FLOAT64)
@@ -109,34 +109,33 @@ class _Survey:
         facts = [each for columns in blocks for each in self._add(columns, total, probed)]
         return _Found(total, probed, tuple(facts))
 
-    def _add(self, columns: slice, total: np.ndarray, probed: np.ndarray) -> Iterator[np.ndarray]:
-        training, block = self.training, self.training.block(columns)
-        for part, values, start in wide.column_tiles(block, training.n):
-            mean, squares = wide.column_moments(values, start, part.stop - part.start)
+    def _add(self, columns: slice, total: np.ndarray, probed: np.ndarray) -> Iterator[Any]:
+        training = self.training
+        block = training.block(slice(columns.start, min(columns.stop, self.stop)))
+        for _, values in wide.column_tiles(block, training.tile_width()):
+            mean, squares = values.moments()
             if not np.isfinite(mean).all():
                 raise located_error(block, slice(0, training.n), columns, training.names)
-            noise = _rounding_squares(values[:, start:], mean, squares, training.source.dtype)
+            noise = _rounding_squares(values, mean, squares, training)
             weights = _weights(squares, squares > noise, self.standardize)
-            tile, digest = wide.centred_columns(
-                values, start, mean, weights, training.marks, total.dtype
-            )
-            wide.add_products_to_centre(tile, block[:, part], weights, total)
+            tile, digest = values.centred(mean, weights, total.dtype, training.marks)
+            wide.add_row_products(tile, total)
             if self.probes is not None:
                 wide.add_probed_products(tile, self.probes, probed)
-            yield np.stack([mean, squares, noise, digest])
+            yield mean, squares, noise, digest
 
 
-def _rounding_squares(values: Any, mean: Any, squares: Any, dtype: np.dtype) -> np.ndarray:
+def _rounding_squares(values: Any, mean: Any, squares: Any, training: TrainingRows) -> np.ndarray:
     """Bound the part of each column's squared deviations that storing it added."""
-    n_rows, spacing = len(values), np.full(len(mean), relative_rounding(dtype))
-    spread = np.sqrt(squares / n_rows)
+    n_rows, dtype = training.n, training.source.dtype
+    spacing, variance = np.full(len(mean), relative_rounding(dtype)), squares / n_rows
     if dtype.kind == "f" and dtype.itemsize >= 8:
-        far = np.flatnonzero((np.abs(mean) > rounding.OFFSET_THAT_MATTERS * spread) & (spread > 0))
-        if len(far):
-            verdicts = np.zeros(len(mean), np.uint8)
-            rounding.judge_columns(values, far, verdicts)
-            spacing[verdicts == rounding.WAS_FLOAT32] = relative_rounding(FLOAT32)
-    return n_rows * (spacing * np.hypot(mean, spread)) ** 2 / 12
+        is_far = np.abs(mean) > rounding.OFFSET_THAT_MATTERS * np.sqrt(variance)
+        if len(far := np.flatnonzero(is_far & (variance > 0))):
+            verdicts = np.zeros(len(far), np.uint8)
+            rounding.judge_columns(values.picked(far), np.arange(len(far)), verdicts)
+            spacing[far[verdicts == rounding.WAS_FLOAT32]] = relative_rounding(FLOAT32)
+    return n_rows * ((spacing * mean) ** 2 + spacing**2 * variance) / 12
 
 
 def _weights(squares: np.ndarray, varying: np.ndarray, standardize: bool) -> np.ndarray:
@@ -301,12 +300,8 @@ class _Products:
         order = training.n if view.rotation is None else view.rotation.shape[1]
         total = np.zeros((order, order))
         for columns in blocks:
-            block, weights = training.block(columns), view.weights[columns]
-            for part, tile in training.tiles(columns, view, FLOAT64, block=block):
-                if view.rotation is None:
-                    wide.add_products_to_centre(tile, block[:, part], weights[part], total)
-                else:
-                    wide.add_row_products(tile, total)
+            for _, tile in training.tiles(columns, view, FLOAT64):
+                wide.add_row_products(tile, total)
         return total
 
 

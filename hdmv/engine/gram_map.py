@@ -8,7 +8,7 @@ training rows themselves skip the first sweep, because the fit has their scores.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,11 @@ from hdmv.buffers import block_buffer
 from hdmv.dtypes import FLOAT32, FLOAT64, output_dtype
 from hdmv.engine.blocks import map_rows
 from hdmv.engine.column_source import cut, for_blocks
-from hdmv.engine.columns import ColumnGraph, band_height, is_small, located_error
+from hdmv.engine.columns import BAND_ROWS, ColumnGraph, band_height, is_small, located_error
 from hdmv.engine.gram_training import COPIED_BYTES, TrainingDataError, TrainingRows, View
 from hdmv.engine.plan import Footprint, Job
 from hdmv.io.source import ArraySource, Source
-from hdmv.kernels.wide import centred_columns, column_tiles
+from hdmv.kernels import wide
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +71,12 @@ class GramMap:
         held = self.training.source
         dtype = FLOAT64 if self.squared else output_dtype(source.dtype)
         held_bytes = held.shape[0] * held.shape[1] * held.dtype.itemsize
-        if held.in_memory and held_bytes <= COPIED_BYTES and not self._may_be_training(source):
+        is_one_band = source.in_memory and 0 < source.shape[0] <= BAND_ROWS
+        is_held = held.in_memory and held_bytes <= COPIED_BYTES
+        if is_held and not (is_one_band or self._may_be_training(source)):
             # Rows of any number stream past a basis that every task can hold.
             footprint = Footprint(per_row=8 * (source.shape[1] + 3 * held.shape[0]))
-            function = _WholeRows(self, job, dtype)
+            function = _WholeRows(self, replace(job, threads=1), dtype)
             return map_rows(source, function, job, self.row_shape, dtype, footprint=footprint)
         return self.by_columns(source, job, dtype, source.lazy)
 
@@ -102,9 +104,13 @@ class GramMap:
         tallest = n_training if may_match else height
         reader = training.reader if is_stamped else for_blocks(source, tallest, width, job)
         is_fast = self.is_mild and dtype == FLOAT32
-        sweeps = _Sweeps(self, training, reader, source.columns, job.nan_policy, dtype, is_fast)
+        result = None
+        if self.expansion and not (lazy or self.squared):
+            result = np.empty((source.shape[0], *self.row_shape), dtype)
+        policy = job.nan_policy
+        sweeps = _Sweeps(self, training, reader, source.columns, policy, dtype, is_fast, result)
         eager = in_task or (not lazy and is_small(source) and is_small(training.source))
-        graph = ColumnGraph(sweeps, job, eager=eager)
+        graph = ColumnGraph(sweeps, job, eager=eager, local=not lazy)
 
         matches = bool(is_stamped)
         if may_match and not is_stamped:
@@ -124,6 +130,9 @@ class GramMap:
                 tokens.append(graph.call("finished", scores, outside))
             else:
                 tokens += [graph.call("expanded", part, rows, mixed, matches) for part in blocks]
+        if result is not None:
+            graph.finish(tokens)
+            return result
         parts = blocks if self.expansion else [slice(0, len(self.stretch))]
         return graph.array(tokens, [bands] if self.squared else [bands, parts], dtype, lazy)
 
@@ -151,6 +160,8 @@ class _Sweeps:
     nan_policy: str
     dtype: np.dtype
     is_fast: bool
+    #: The whole result, where it is in memory and tasks write straight into it.
+    result: np.ndarray | None
 
     def matches(self, columns: slice) -> bool:
         try:
@@ -163,10 +174,13 @@ class _Sweeps:
         scoring = self.map.scoring
         if matches or scoring is None:
             return 0.0
+        block = self.source.read(rows, columns)
+        total = np.zeros((block.shape[0], len(scoring.mixing)))
         basis = self._basis(columns, rows, scoring.view, matches)
-        tiles = zip(self._centred(columns, rows, scoring.weights), basis, strict=True)
-        products = (tile @ basis_tile.T for tile, (_, basis_tile) in tiles)
-        return sum(products, np.zeros(1))
+        for tile in self._centred(block, columns, scoring.weights):
+            wide.add_products(tile, next(basis)[1], total)
+        self._check(total, block, rows, columns)
+        return total
 
     def scores(self, rows: slice, products: Any, matches: bool) -> np.ndarray:
         scoring = self.map.scoring
@@ -193,21 +207,24 @@ class _Sweeps:
         stretch = 0.0 if self.map.squared else self.map.stretch
         if self._leaves_span(matches):
             stretch = stretch - expansion.in_span
-        return ((scores * stretch) @ expansion.mixing.T).astype(self._precision)
+        return (expansion.mixing @ (scores * stretch).T).astype(self._precision, copy=False).T
 
     def expanded(self, columns: slice, rows: slice, mixed: np.ndarray, matches: bool) -> np.ndarray:
         expansion: Any = self.map.expansion
-        out = block_buffer((len(mixed), columns.stop - columns.start), self.dtype)
+        if self.result is None:
+            out = block_buffer((len(mixed), columns.stop - columns.start), self.dtype)
+        else:
+            out = self.result[rows, columns]
         passed = None
         if self._leaves_span(matches):
-            passed = self._centred(columns, rows, expansion.through)
+            passed = self._centred(self.source.read(rows, columns), columns, expansion.through)
         for part, tile in self._basis(columns, rows, expansion.view, matches):
             if passed is None and expansion.offset is None:
-                np.matmul(mixed, tile, out=out[:, part])
+                wide.mix(mixed, tile, out[:, part])
                 continue
-            total = mixed @ tile
+            total = wide.mix(mixed, tile, block_buffer(out[:, part].shape, mixed.dtype))
             if passed is not None:
-                total += next(passed)
+                total += wide.dense(next(passed))
             offset = 0.0 if expansion.offset is None else expansion.offset[columns][part]
             np.add(total, offset, out=out[:, part])
         return out
@@ -231,17 +248,12 @@ class _Sweeps:
         block = self.training.block(columns, self.source) if matches else None
         return self.training.tiles(columns, view, self._precision, rows.stop - rows.start, block)
 
-    def _centred(self, columns: slice, rows: slice, weights: np.ndarray) -> Iterator[np.ndarray]:
+    def _centred(self, block: Any, columns: slice, weights: np.ndarray) -> Iterator[wide.Tile]:
         scoring: Any = self.map.scoring
-        block, height = self.source.read(rows, columns), rows.stop - rows.start
         block = block.tocsc() if self.source.sparse else block
-        centre, weights, marks = scoring.centre[columns], weights[columns], np.ones(height)
-        for part, values, start in column_tiles(block, max(height, self.training.n)):
-            tile, sums = centred_columns(
-                values, start, centre[part], weights[part], marks, self._precision
-            )
-            self._check(sums, block, rows, columns)
-            yield tile
+        centre, weights = scoring.centre[columns], weights[columns]
+        for part, values in wide.column_tiles(block, self.training.tile_width(block.shape[0])):
+            yield values.centred(centre[part], weights[part], self._precision, wide.NO_MARKS)[0]
 
     def _check(self, sums: np.ndarray, block: Any, rows: slice, columns: slice) -> None:
         if self.nan_policy != "omit" and not np.isfinite(sums).all():

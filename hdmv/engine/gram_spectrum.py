@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from hdmv.buffers import block_buffer
 from hdmv.dtypes import FLOAT64
 from hdmv.engine import covariance
 from hdmv.engine.gram_map import Expansion, GramMap, Scoring
 from hdmv.engine.gram_training import TrainingRows, View
 from hdmv.engine.plan import Job
+from hdmv.engine.routes import choose_route, find_spectrum
 from hdmv.engine.spectrum import Request, Spectrum, require_rows
 from hdmv.io.source import Source
+from hdmv.kernels import wide
 from hdmv.kernels.moments import Moments
 from hdmv.spectral.gains import Gains
 from hdmv.storable import Storable
@@ -61,17 +64,19 @@ class GramFactors(Storable):
     def peaks(self, blocks: list[slice]) -> np.ndarray:
         """Give each axis's entry of largest magnitude among these blocks of columns."""
         each = np.arange(self.to_axes.shape[1])
-        peaks = (axes[np.abs(axes).argmax(axis=0), each] for axes in self._axes(blocks))
-        return reduce(_larger, peaks)
+        tiles = self._axes(blocks, np.dtype(self.precision))
+        return reduce(_larger, (axes[np.abs(axes).argmax(axis=0), each] for axes in tiles))
 
     def axes(self, blocks: list[slice]) -> list[np.ndarray]:
         """Give these columns' rows of V, tile by tile."""
         return list(self._axes(blocks))
 
-    def _axes(self, blocks: list[slice]) -> Iterator[np.ndarray]:
+    def _axes(self, blocks: list[slice], dtype: np.dtype = FLOAT64) -> Iterator[np.ndarray]:
+        shares = self.to_axes.astype(dtype, order="C", copy=False).T
         for columns in blocks:
-            for _, tile in self.training.tiles(columns, self.view, FLOAT64):
-                yield tile.T @ self.to_axes
+            for part, tile in self.training.tiles(columns, self.view, dtype):
+                out = block_buffer((len(shares), part.stop - part.start), dtype)
+                yield wide.mix(shares, tile, out).T
 
     def total(self, method: str, job: Job, label: str, **options: Any) -> Any:
         """Merge the results of a method over all columns."""
@@ -114,8 +119,6 @@ class GramSpectrum(Spectrum):
         """Give the spectrum for another request. Cholesky or a new scaling reads the data."""
         job = self._job()
         if request.basis == "cholesky" or request.standardize != self.factors.standardize:
-            from hdmv.engine.routes import choose_route, find_spectrum
-
             choose_route(self.factors.training.source, job, request)
             return find_spectrum(self._verified(), job, request)
         return self if request.ddof == self.ddof else GramSpectrum(self.factors, request.ddof, job)

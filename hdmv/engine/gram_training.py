@@ -19,7 +19,7 @@ from hdmv.io.model_file import StreamedArray
 from hdmv.io.readers import open_source
 from hdmv.io.source import ArraySource, Source
 from hdmv.io.stores import redacted
-from hdmv.kernels.wide import centred_columns, column_tiles
+from hdmv.kernels import wide
 from hdmv.storable import Storable
 
 #: Training data up to this size are copied, so that the model needs nothing else.
@@ -35,10 +35,11 @@ class View(Storable):
     weights: np.ndarray
     rotation: np.ndarray | None = None
 
-    def rotated(self, tile: np.ndarray) -> np.ndarray:
+    def rotated(self, tile: wide.Tile) -> wide.Tile:
         """Rotate a tile of weighted rows."""
         if self.rotation is None:
             return tile
+        tile = wide.dense(tile)
         turned = self.rotation.T @ tile
         # Else the rounding of a column in large units would hide all those in small units.
         turned[np.abs(turned) < _ROTATION_ROUNDING * np.linalg.norm(tile, axis=0)] = 0
@@ -82,7 +83,7 @@ class TrainingRows(Storable):
         """Say which rows count."""
         self.kept = kept
         self.n = self.n_stored if kept is None else len(kept)
-        self.marks = np.random.default_rng(0).uniform(1, 2, self.n)
+        self.marks = np.random.PCG64(0).random_raw(self.n) | np.uint64(1)
 
     def for_blocks(self, height: int, job: Job) -> tuple[Self, list[slice]]:
         """Give these rows ready to be read beside blocks of this height, and their columns."""
@@ -118,16 +119,18 @@ class TrainingRows(Storable):
         block = block.tocsc() if hasattr(block, "tocsc") else block
         return block if self.kept is None else block[self.kept]
 
+    def tile_width(self, height: int = 0) -> int:
+        """Choose how many columns a tile has, beside rows of this height."""
+        return wide.tile_width(max(height, self.n), self.reader.sparse)
+
     def tiles(
         self, columns: slice, view: View, dtype: np.dtype, height: int = 0, block: Any = None
-    ) -> Iterator[tuple[slice, np.ndarray]]:
+    ) -> Iterator[tuple[slice, wide.Tile]]:
         """Yield a view's tiles, and their places among ``columns``, whose block may be given."""
         mean, weights, expected = self.mean[columns], view.weights[columns], self.digest[columns]
         block = self.block(columns) if block is None else block
-        for part, values, start in column_tiles(block, max(height, self.n)):
-            tile, digest = centred_columns(
-                values, start, mean[part], weights[part], self.marks, dtype
-            )
+        for part, values in wide.column_tiles(block, self.tile_width(height)):
+            tile, digest = values.centred(mean[part], weights[part], dtype, self.marks)
             if not np.array_equal(digest, expected[part]):
                 raise self.changed()
             yield part, view.rotated(tile)

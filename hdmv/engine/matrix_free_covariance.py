@@ -91,7 +91,7 @@ class ImplicitCovariance(Storable):
     def times(
         self, vectors: np.ndarray, job: Job, label: str | None, held: int = 0, stretch: float = 1.0
     ) -> np.ndarray:
-        """Multiply columns by ``stretch`` times the covariance, while ``held`` bytes are in other use.
+        """Multiply columns by ``stretch`` times the covariance, with ``held`` bytes in other use.
 
         With a label the pass is spread over the workers. With None the calling task makes it.
         """

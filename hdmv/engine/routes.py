@@ -21,7 +21,7 @@ ROUTES = {
 }
 _EXACT = ("covariance", "gram")
 # Up to this width the covariance is quick, and its model needs no training data.
-_QUICK_WIDTH = 512
+_QUICK_WIDTH = 96
 # Past this many multiplications, an exact route takes minutes on sparse data that a few
 # products cross in seconds.
 _SPARSE_WORK = 1e13

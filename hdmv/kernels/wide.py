@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,83 +11,107 @@ import numpy as np
 from hdmv.buffers import block_buffer
 from hdmv.kernels.blas import call
 from hdmv.kernels.jit import kernel, strict_kernel
+from hdmv.kernels.sparse import entries
 from hdmv.kernels.tiles import kernel_ready
+from hdmv.kernels.wide_sparse import SparseColumns, SparseTile, cell_bits
 
 # BLAS packs its other operand once for each call, which takes this many columns to pay off.
-_BLAS_COLUMNS, _TILE_VALUES = 1024, 2**18
-# Below this share of stored values, a column's products are cheaper one by one.
-_THIN = 1 / 16
+_BLAS_COLUMNS, _TILE_VALUES, _SPARSE_TILE_VALUES = 1024, 2**18, 2**21
+#: The marks that ask for no digest.
+NO_MARKS = np.empty(0, np.uint64)
+
+Tile = np.ndarray | SparseTile
 
 
-def column_tiles(block: Any, height: int) -> Iterator[tuple[slice, np.ndarray, int]]:
-    """Yield each tile's columns, a kernel-ready array that holds it, and where it starts there.
+@dataclass(frozen=True, eq=False)
+class DenseColumns:
+    """``width`` columns of a kernel-ready array, from ``start``."""
 
-    Blocks that give the same ``height`` are cut alike. A CSC block is dense a tile at a time.
-    """
-    width, size = block.shape[1], max(_BLAS_COLUMNS, _TILE_VALUES // max(1, height))
+    values: np.ndarray
+    start: int
+    width: int
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give each column's mean and sum of squared deviations."""
+        return _moments(self.values, self.start, self.width)
+
+    def picked(self, columns: np.ndarray) -> np.ndarray:
+        """Give the values of some columns."""
+        return self.values[:, self.start + columns]
+
+    def centred(
+        self, centre: np.ndarray, weights: np.ndarray, dtype: np.dtype, marks: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give the tile ``(columns - centre) * weights``, and the digest of each column.
+
+        A digest adds up the values' bits times their rows' ``marks``, so equal columns give equal
+        digests on any machine, in any blocks, and whether they are sparse or dense.
+        """
+        tile = block_buffer((len(self.values), self.width), dtype)
+        digest = np.zeros(self.width, np.uint64)
+        _centre(self.values, self.start, np.array(centre), np.array(weights), marks, tile, digest)
+        return tile, digest
+
+
+def tile_width(height: int, is_sparse: bool) -> int:
+    """Choose how many columns of this height are worked on at once."""
+    values = _SPARSE_TILE_VALUES if is_sparse else _TILE_VALUES
+    return max(_BLAS_COLUMNS, values // max(1, height))
+
+
+def column_tiles(block: Any, size: int) -> Iterator[tuple[slice, DenseColumns | SparseColumns]]:
+    """Cut a dense or CSC block into parts of ``size`` columns, and yield each with its place."""
+    n_rows, width = block.shape
     is_dense = isinstance(block, np.ndarray)
+    if not is_dense:
+        starts, rows, values = entries(block)
+        stored = rows.astype(np.uint64), values.astype(np.float64)
     for start in range(0, width, size):
         part = slice(start, min(start + size, width))
-        if is_dense and block.flags.c_contiguous and block.dtype in (np.float32, np.float64):
-            yield part, kernel_ready(block), start
+        if not is_dense:
+            yield part, SparseColumns(n_rows, (starts[start : part.stop + 1], *stored))
+        elif block.flags.c_contiguous and block.dtype in (np.float32, np.float64):
+            yield part, DenseColumns(kernel_ready(block), start, part.stop - start)
         else:
-            yield part, kernel_ready(block[:, part] if is_dense else block[:, part].toarray()), 0
+            yield part, DenseColumns(kernel_ready(block[:, part]), 0, part.stop - start)
 
 
-def centred_columns(
-    values: np.ndarray,
-    start: int,
-    centre: np.ndarray,
-    weights: np.ndarray,
-    marks: np.ndarray,
-    dtype: np.dtype,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give the tile ``(values - centre) * weights`` from column ``start``, and its digest.
+def dense(tile: Tile) -> np.ndarray:
+    """Give a tile as an array."""
+    return tile if isinstance(tile, np.ndarray) else tile.dense()
 
-    The digest is ``marks @ (values - centre)``, summed in row order, so equal columns give equal
-    digests on any machine and in any blocks. NaN and infinity spread into it.
+
+def add_row_products(tile: Tile, total: np.ndarray) -> None:
+    """Add ``tile @ tile.T`` to the upper triangle of a total of its type.
+
+    After a sparse tile, the total must still be centred on both sides.
     """
-    tile, digest = block_buffer((len(values), len(centre)), dtype), np.zeros(len(centre))
-    _centre_columns(values, start, *map(kernel_ready, (centre, weights, marks)), tile, digest)
-    return tile, digest
-
-
-def add_row_products(tile: np.ndarray, total: np.ndarray) -> None:
-    """Add ``tile @ tile.T`` to the upper triangle of ``total``; both C-contiguous, of one type."""
+    if isinstance(tile, SparseTile):
+        tile.add_thin_squares(total)
+        tile = tile.filled()
     n_rows, width = tile.shape
-    call("syrk", tile.dtype, b"L", b"T", n_rows, width, 1.0, tile, width, 1.0, total, n_rows)
+    if width:
+        call("syrk", tile.dtype, b"L", b"T", n_rows, width, 1.0, tile, width, 1.0, total, n_rows)
 
 
-def add_products_to_centre(tile: np.ndarray, raw: Any, weights: Any, total: np.ndarray) -> None:
-    """Do as `add_row_products`, for a total that will be centred on both sides.
-
-    The thin columns of a CSC tile go in uncentred, from ``raw * weights``: their means are too
-    small beside their spreads to cost accuracy.
-    """
-    if not isinstance(raw, np.ndarray):
-        is_thin = np.diff(raw.indptr) <= _THIN * len(tile)
-        values = raw.data.astype(np.float64)
-        _add_thin_products(values, raw.indices, raw.indptr, weights * is_thin, total)
-        tile = tile.compress(~is_thin, axis=1)
-    if tile.size:
-        add_row_products(tile, total)
+def add_products(rows: Tile, basis: Tile, total: np.ndarray) -> None:
+    """Add ``rows @ basis.T`` to a float64 total."""
+    if isinstance(rows, SparseTile) and isinstance(basis, SparseTile):
+        basis.add_products_with(rows, total)
+    else:
+        total += dense(rows) @ dense(basis).T
 
 
-@kernel
-def _add_thin_products(
-    values: np.ndarray, rows: np.ndarray, starts: np.ndarray, weights: np.ndarray, total: np.ndarray
-) -> None:
-    for j in np.flatnonzero(weights):
-        for first in range(starts[j], starts[j + 1]):
-            line, value = total[rows[first]], values[first] * weights[j]
-            for second in range(starts[j], starts[j + 1]):
-                if rows[second] >= rows[first]:
-                    line[rows[second]] += value * (values[second] * weights[j])
+def mix(shares: np.ndarray, tile: Tile, out: np.ndarray) -> np.ndarray:
+    """Write ``shares @ tile`` to ``out``, and give it."""
+    if isinstance(tile, np.ndarray):
+        return np.matmul(shares, tile, out=out)
+    tile.mix(shares, out)
+    return out
 
 
 @strict_kernel
-def column_moments(values: np.ndarray, start: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Give the mean and the sum of squared deviations of ``width`` columns from ``start``."""
+def _moments(values: np.ndarray, start: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     # Averaging differences from the first row gives a constant column's value exactly.
     mean, total, squares = np.empty(width), np.zeros(width), np.zeros(width)
     for j in range(width):
@@ -105,7 +130,7 @@ def column_moments(values: np.ndarray, start: int, width: int) -> tuple[np.ndarr
 
 
 @strict_kernel
-def _centre_columns(
+def _centre(
     values: np.ndarray,
     start: int,
     centre: np.ndarray,
@@ -115,11 +140,13 @@ def _centre_columns(
     digest: np.ndarray,
 ) -> None:
     for i in range(len(values)):
-        row, out, mark = values[i, start : start + len(centre)], tile[i], marks[i]
+        row, out = values[i, start : start + len(centre)], tile[i]
         for j in range(len(centre)):
-            value = row[j] - centre[j]
-            digest[j] += mark * value
-            out[j] = value * weights[j]
+            out[j] = (row[j] - centre[j]) * weights[j]
+        if len(marks):
+            mark = marks[i]
+            for j in range(len(centre)):
+                digest[j] += mark * cell_bits(row[j])
 
 
 @kernel
