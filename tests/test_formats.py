@@ -261,6 +261,8 @@ def test_unusable_inputs_are_named(tmp_path, monkeypatch):
     hdmv.save(hdmv.Whitening().fit(X), tmp_path / "model")
     scipy.sparse.save_npz(tmp_path / "csc.npz", scipy.sparse.csc_array(X))
     pq.write_table(pa.table({"v": [[1.0, 2.0], [1.0]]}), tmp_path / "ragged.parquet")
+    pq.write_table(pa.table(list(X.T), list("aabcd")), tmp_path / "twice.parquet")
+    FRAME.assign(tags=[[1, 2]] * len(X)).to_parquet(tmp_path / "tags.parquet")
     np.save(tmp_path / "n1.npy", X)
     np.save(tmp_path / "n2.npy", X[:, :3])
     for name in ("x.parquet", "x.h5", "x.zip", "x.xlsx"):
@@ -269,10 +271,12 @@ def test_unusable_inputs_are_named(tmp_path, monkeypatch):
         "model": "hdmv model, not data",
         "csc.npz": "CSC",
         "ragged.parquet": "row 1 of 'v' has 1 values",
+        "twice.parquet": "Several columns are named 'a'",
+        "tags.parquet": "Pick from 'tags', 'a'",
         "n*.npy": r"n2.npy has the shape \(120, 3\)",
         "none*.npy": "matches no file",
         "badx.parquet": "not a Parquet file",
-        "badx.h5": "not an HDF5 file",
+        "badx.h5": "not an HDF5 or",
         "badx.zip": "not a ZIP file",
         "badx.xlsx": "neither",
     }
@@ -284,21 +288,66 @@ def test_unusable_inputs_are_named(tmp_path, monkeypatch):
         hdmv.read(tmp_path / "badx.h5")
 
 
-def test_a_large_row_group_is_decoded_once(tmp_path, monkeypatch):
+def test_a_large_row_group_is_decoded_once(tmp_path, monkeypatch, rng):
     FRAME.to_parquet(tmp_path / "x.parquet")
-    source, starts, read = (
-        open_source(tmp_path / "x.parquet"),
-        [],
-        parquet_source.ParquetSource._read,
-    )
+    source, starts = open_source(tmp_path / "x.parquet"), []
+    read = type(source)._read
     monkeypatch.setattr(type(source), "_read", lambda *given: starts.append(1) or read(*given))
     assert source.chunks[0] == 15
-    assert_array_equal(np.vstack([source.read(slice(i, i + 4)) for i in range(0, 120, 4)]), X)
+    for start in rng.permutation(range(0, 120, 4)):
+        assert_array_equal(source.read(slice(start, start + 4)), X[start : start + 4])
     assert len(starts) == 1
-    source = open_source(tmp_path / "x.parquet", columns=NAMES)
-    backwards = [source.read(slice(i, i + 4)) for i in range(116, -1, -4)]
-    assert_array_equal(np.vstack(backwards[::-1]), X)
-    assert len(starts) == 1 + 1
+
+
+@pytest.mark.parametrize("name", ["x.zarr", "v.zarr", "x.h5"])
+def test_chunks_that_cut_across_rows_are_not_decoded_for_each_block(name, tmp_path, monkeypatch):
+    cube, chunks = np.random.default_rng(0).standard_normal((200, 21, 9, 2)), (200, 8, 5, 2)
+    if name == "x.h5":
+        hdf5(lambda root: root.create_dataset("v", data=cube, chunks=chunks))(tmp_path / name)
+    elif name == "x.zarr":
+        zarr.create_array(tmp_path / name, data=cube, chunks=chunks)
+    else:
+        xr.DataArray(cube, name="v").to_zarr(tmp_path / name, encoding={"v": {"chunks": chunks}})
+    source, calls = pickle.loads(pickle.dumps(open_source(tmp_path / name))), []
+    decode = type(source.cube)._decode
+    monkeypatch.setattr(type(source.cube), "_decode", lambda *a: calls.append(1) or decode(*a))
+    blocks = [source.read(slice(start, start + 500)) for start in range(0, source.shape[0], 500)]
+    assert_array_equal(np.vstack(blocks), cube.reshape(-1, 2))
+    assert len(calls) < len(blocks) / 4
+
+
+def test_few_row_groups_are_kept_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_source, "_MOST_KEPT_GROUPS", 2)
+    FRAME.to_parquet(tmp_path / "x.parquet", row_group_size=20)
+    source = open_source(tmp_path / "x.parquet")
+    for _ in range(2):
+        assert_array_equal(source.read(slice(None)), X)
+    assert sum(bool(group.spool) for group in source._large.values()) == 2
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_parts_may_be_empty_but_not_hide_a_column(suffix, tmp_path):
+    def save(*frames):
+        for i, frame in enumerate(frames):
+            getattr(frame, f"to_{suffix}")(tmp_path / f"{i}.{suffix}", index=False)
+        return tmp_path / f"*.{suffix}"
+
+    (tmp_path / f"._0.{suffix}").write_text("a file manager's note")
+    parts = save(FRAME[:0], FRAME, FRAME[:0])
+    assert_array_equal(hdmv.read(parts), X)
+    assert_array_equal(hdmv.read(parts, columns="3,1"), X[:, [3, 1]])
+    with pytest.raises(ValueError, match="no values of 'e'"):
+        hdmv.read(save(FRAME[list("abcd")], FRAME))
+    assert hdmv.read(parts, columns="a,b").shape == (240, 2)
+    with pytest.raises(ValueError, match=rf"1\.{suffix}: There is no column 'e'"):
+        hdmv.read(save(FRAME, FRAME[list("abcd")]))
+
+
+def test_an_open_hdf5_file_is_a_source(tmp_path):
+    SAVERS["x.h5"](tmp_path / "x.h5")
+    with h5py.File(tmp_path / "x.h5") as root:
+        for array in (hdmv.read(root), hdmv.read(root["g"], key="rows"), hdmv.read(root["g/rows"])):
+            assert_array_equal(array, X)
 
 
 def with_null_lists(path, frame):

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 MISSING = frozenset(
-    {"", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "None"}
+    spell(text)
+    for text in ("", "NA", "N/A", "N.A.", "#N/A", "#NA", "<NA>", "NaN", "NULL", "None", "\\N")
+    for spell in (str, str.lower, str.upper, str.capitalize)
 )
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.I | re.ASCII)
 # A number in any notation, or with a unit, a currency or brackets, but not a date or a time.
@@ -44,7 +46,7 @@ class Notation:
             return math.nan
         other = "," if self.decimal == "." else "."
         if _GROUPED[self.decimal].fullmatch(text):
-            if other in text and self.decimal not in text and not self.is_certain:
+            if other in text and _EITHER_WAY.fullmatch(text) and not self.is_certain:
                 return None
             text = re.sub(rf"[{other}'\u2019\s]", "", text)
         elif other in text:
@@ -56,6 +58,11 @@ class Notation:
 def resembles_number(cell: str) -> bool:
     """Say whether a field is meant as a number, whether or not it can be read as one."""
     return bool(_PLAIN.fullmatch(cell) or _DRESSED.fullmatch(cell))
+
+
+def is_either_way(cell: str) -> bool:
+    """Say whether a field's one mark could stand before decimals or group thousands."""
+    return bool(_EITHER_WAY.fullmatch(cell))
 
 
 def is_whole(cell: str) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from hdmv.io.columns import is_id_name, is_identifier, listed
 from hdmv.io.csv_cells import MISSING, Notation, find_decimal, is_whole, resembles_number
+from hdmv.io.pieces import EmptyTableError
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -91,7 +92,7 @@ class CsvHead:
         delimiter = self._delimiter(delimiter, decimal)
         rows = self._records(self.lines, delimiter, is_trial=False)
         if not any(any(row.cells) for row in rows):
-            raise ValueError(f"{place} has no rows.")
+            raise EmptyTableError(f"{place} has no rows.")
         self.width = _usual_width(rows)
         self.is_numeric = self._numeric_columns([r for r in rows if len(r.cells) == self.width])
         self.has_units = any(map(_WITH_UNIT.fullmatch, self._numeric_cells(rows[-1])))
@@ -171,7 +172,7 @@ class CsvHead:
             is_sign = len(set(texts)) == 1 and not _WORD.search(texts[0])
             marks.append(is_sign or len(set(texts)) <= len(present) - len(texts))
         if not any(marks) and len(rows) == 1:
-            raise ValueError(f"{self.place} has no rows of data, only {self._text(rows[0])}.")
+            raise EmptyTableError(f"{self.place} has no rows of data, only {self._text(rows[0])}.")
         if not any(marks):
             raise ValueError(
                 f"{self.place} has no column of numbers: line {rows[-1].line} is "
@@ -290,6 +291,21 @@ class CsvHead:
                 f"the table's {self.width} fields. Repair it, or skip it with "
                 f"--skip-lines {row.last_line} (skip_lines=)."
             )
+
+    def refuse_late_numbers(self, last_rows: Sequence[Record]) -> None:
+        """Refuse a column that starts with one text, such as "n.d.", and goes on with numbers."""
+        number, header = self.layout.notation.number, self.layout.header
+        for j in (j for j, is_numeric in enumerate(self.is_numeric) if not is_numeric):
+            texts = {row.cells[j] for row in self.rows if len(row.cells) == self.width}
+            texts = set(filter(self._is_text, texts))
+            later = {row.cells[j] for row in last_rows} - self.missing - texts
+            if len(texts) == 1 and later and None not in map(number, later):
+                name = header[j] if header else j
+                raise ValueError(
+                    f"Column {name!r} of {self.place} has {listed(texts)} in "
+                    "its first rows and numbers in its last. Declare that text with --missing "
+                    "(missing=), or leave the column out with --columns (columns=)."
+                )
 
     def obvious_columns(self) -> tuple[list[int], dict[int, str]]:
         """Give the positions of the columns of data, and why each other one is left out."""

@@ -7,7 +7,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,17 +17,19 @@ import numpy as np
 from hdmv.dtypes import FLOAT64
 from hdmv.extras import require
 from hdmv.io.columns import column_notes, listed, pick_columns
-from hdmv.io.csv_cells import resembles_number
+from hdmv.io.csv_cells import is_either_way, resembles_number
 from hdmv.io.csv_layout import CsvHead, CsvLayout, Record, bad_quoting, records
 from hdmv.io.files import COMPRESSIONS, File, Unpacked, reading
 from hdmv.io.parquet_source import arrow_matrix
-from hdmv.io.pieces import TableSource
+from hdmv.io.pieces import EmptyTableError, TableSource
 from hdmv.io.source import Source
 
 _PIECE_BYTES = 4 * 2**20
 # The layout is judged from this many lines, or from fewer if they are long.
 _HEAD_LINES, _FEWEST_HEAD_LINES, _HEAD_BYTES = 200, 12, 2**20
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average|avg|median):?", re.IGNORECASE)
+# The lines at the end that may sum up a table, and the rows that make an exact sum no accident.
+_SUMMARY_LINES, _FEWEST_SUMMED_ROWS = 8, 10
 
 
 @dataclass
@@ -64,7 +66,7 @@ class CsvSource(TableSource):
         if columns is None:
             used, left_out = head.obvious_columns()
             self.label_columns = list(left_out)
-            self._scan(used, left_out)
+            head.refuse_late_numbers(self._scan(used, left_out))
         else:
             self._scan(pick_columns(columns, self.header, self.layout.width))
 
@@ -98,10 +100,11 @@ class CsvSource(TableSource):
             )
         return text
 
-    def _scan(self, used: Sequence[int], left_out: dict[int, str] | None = None) -> None:
-        """Parse the whole file once, keeping only where each piece lies and what was skipped."""
+    def _scan(self, used: Sequence[int], left_out: dict[int, str] | None = None) -> list[Record]:
+        """Parse the whole file once, to note where each piece lies. Give its last rows."""
         self.used, self.pieces = list(used), []
         sizes, blank_lines, has_values = [], [], np.zeros(len(used), bool)
+        sums, last, tail = np.zeros(len(used)), np.zeros(len(used)), b""
         offset, line, text = self.start, self.layout.n_leading_lines + 1, b""
         with self.file.open() as stream:
             stream.seek(offset)
@@ -114,22 +117,32 @@ class CsvSource(TableSource):
                 sizes.append(len(parsed.values))
                 blank_lines += parsed.blank_lines
                 has_values |= ~np.isnan(parsed.values).all(axis=0)
+                with np.errstate(all="ignore"):
+                    sums += parsed.values.sum(axis=0, where=np.isfinite(parsed.values))
+                last = parsed.values[-1] if len(parsed.values) else last
+                tail = (tail + text[max(0, parsed.n_bytes - _HEAD_BYTES) : parsed.n_bytes])[
+                    -_HEAD_BYTES:
+                ]
+                line += parsed.n_lines
                 if is_last:
-                    self._refuse_total(text[:end], (line := line + parsed.n_lines) - 1)
                     blank_lines += [
                         line + i for i, bare in enumerate(text[end:].splitlines()) if bare
                     ]
                     break
-                offset, line = offset + parsed.n_bytes, line + parsed.n_lines
+                offset += parsed.n_bytes
                 text = text[parsed.n_bytes :]
         if not sum(sizes):
-            raise ValueError(f"{self.file} has no rows of data.")
+            raise EmptyTableError(f"{self.file} has no rows of data.")
+        last_rows = self._last_rows(tail, line)
+        self._refuse_summary(last_rows, sum(sizes) > _FEWEST_SUMMED_ROWS and _is_sum(last, sums))
         self.kept: Any = slice(None)
         self.notes = self.layout.notes
         if left_out is not None:
             if has_values.any() and not has_values.all():
                 self.kept = np.flatnonzero(has_values).tolist()
                 left_out |= {used[j]: "empty" for j in np.flatnonzero(~has_values).tolist()}
+                names = (self._name(j) for j in left_out if left_out[j] == "empty")
+                self.empty = [name for name in names if isinstance(name, str)]
                 used = [used[j] for j in self.kept]
             reasons = {self._name(j): reason for j, reason in left_out.items()}
             self.notes += column_notes([self._name(j) for j in used], reasons)
@@ -138,6 +151,7 @@ class CsvSource(TableSource):
         self.columns = self.header and [self.header[j] for j in used]
         self.chosen = [self._name(j) for j in used]
         self._set_pieces(sizes, len(used))
+        return last_rows
 
     def _table_end(self, text: bytes) -> int:
         """Find where the rows of bare separators start that spreadsheets leave below a table."""
@@ -148,14 +162,26 @@ class CsvSource(TableSource):
     def _name(self, column: int) -> str | int:
         return (self.header[column] or column) if self.header else column
 
-    def _refuse_total(self, text: bytes, last_line: int) -> None:
-        lines = text[-_HEAD_BYTES:].decode(errors="replace").splitlines() or [""]
-        filled = [i for i, line in enumerate(lines) if re.search(r"\w", line)] or [0]
-        label = lines[filled[-1]].split(self.layout.delimiter)[0].strip(' "')
-        if _TOTAL.fullmatch(label) and text.count(label.encode()) == 1:
+    def _last_rows(self, tail: bytes, next_line: int) -> list[Record]:
+        """Give those of the table's last lines that are each a whole row."""
+        lines, rows = tail.splitlines()[len(tail) == _HEAD_BYTES :][-_HEAD_LINES:], []
+        for number, line in enumerate(lines, next_line - len(lines)):
+            with suppress(csv.Error):
+                rows += records([line.decode(errors="replace")], self.layout.delimiter, number)
+        return [row for row in rows if len(row.cells) == self.layout.width and any(row.cells)]
+
+    def _refuse_summary(self, rows: list[Record], ends_in_sum: bool) -> None:
+        for row in rows[-_SUMMARY_LINES:]:
+            for label in filter(_SUMMARY.fullmatch, row.cells):
+                if sum(label in each.cells for each in rows) == 1:
+                    raise ValueError(
+                        f"Line {row.line} of {self.file} has the label {label!r}, so it seems to "
+                        "sum up the table. Delete it, or rename it if it is data."
+                    )
+        if ends_in_sum:
             raise ValueError(
-                f"Line {last_line - (len(lines) - 1 - filled[-1])} of {self.file} starts with "
-                f"{label!r}, so it seems to sum up the table. Delete it, or rename it if it is not."
+                f"The last row of {self.file} is the sum of those above it. Delete it, or move it "
+                "up if it is data."
             )
 
     def _decode(self, piece: int) -> np.ndarray:
@@ -168,7 +194,7 @@ class CsvSource(TableSource):
     def _parse(self, text: bytes, first_line: int, is_last: bool) -> _Parsed:
         parsed = self._parse_plain(text, first_line) or self._parse_rows(text, first_line, is_last)
         if codes := self.layout.notation.missing_numbers():
-            parsed.values[np.isin(parsed.values, codes)] = np.nan
+            parsed.values = np.where(np.isin(parsed.values, codes), np.nan, parsed.values)
         return parsed
 
     def _parse_plain(self, text: bytes, first_line: int) -> _Parsed | None:
@@ -179,11 +205,15 @@ class CsvSource(TableSource):
         lines, notation = text.splitlines(), self.layout.notation
         if not lines or (b'"' in text and any(line.count(b'"') % 2 for line in lines)):
             return None
+        plain = text
+        if self.layout.delimiter == " ":
+            lines = [b" ".join(line.split()) for line in lines]
+            plain = b"\n".join(lines)
         names = [str(j) for j in range(self.layout.width)]
         types = {names[j]: pyarrow.float64() for j in self.used}
         try:
             table = arrow.read_csv(
-                pyarrow.BufferReader(text),
+                pyarrow.BufferReader(plain),
                 arrow.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
                 arrow.ParseOptions(delimiter=self.layout.delimiter),
                 arrow.ConvertOptions(
@@ -195,8 +225,10 @@ class CsvSource(TableSource):
             )
         except pyarrow.ArrowInvalid:
             return None
-        values = arrow_matrix(table.columns, FLOAT64)
-        blank_lines = [first_line + i for i, line in enumerate(lines) if not line]
+        if not table.num_rows:
+            return None
+        values = arrow_matrix(table.combine_chunks().to_batches()[0], FLOAT64)
+        blank_lines = [] if all(lines) else [first_line + i for i, x in enumerate(lines) if not x]
         may_be_blank = self.label_columns and np.isnan(values).all(axis=1).any()
         if len(values) + len(blank_lines) != len(lines) or may_be_blank:
             return None
@@ -247,7 +279,9 @@ class CsvSource(TableSource):
         if None in numbers:
             column = self.used[numbers.index(None)]
             cell = row.cells[column]
-            if row.line == self.layout.n_leading_lines + 1 and not any(numbers):
+            if is_either_way(cell):
+                fix = f"If {cell[-4]!r} groups thousands, confirm the --decimal mark (decimal=)"
+            elif row.line == self.layout.n_leading_lines + 1 and not any(numbers):
                 fix = "If the table starts further down, give --skip-lines (skip_lines=)"
             elif resembles_number(cell):
                 fix = "Write plain numbers, give the --decimal mark (decimal=)"
@@ -258,6 +292,13 @@ class CsvSource(TableSource):
                 f"number. {fix}, or leave the column out with --columns (columns=)."
             )
         return np.array(numbers, FLOAT64)
+
+
+def _is_sum(last: np.ndarray, sums: np.ndarray) -> bool:
+    """Say whether the last row is the sum of the others, from the sums of them all."""
+    given = np.isfinite(last)
+    is_large = np.abs(last[given]).max(initial=0) > 1
+    return bool(is_large and np.allclose(last[given], sums[given] / 2, rtol=1e-5, atol=0))
 
 
 def _last_line_end(text: bytes) -> int:

@@ -95,9 +95,10 @@ class File:
         return system.cat_file(path, start=start, end=stop)
 
     def matches(self) -> list[File]:
-        """List what this glob matches, in natural order."""
+        """List what this glob matches, in natural order. As in a shell, hidden files need a dot."""
         system, path = self.system()
-        return self._in_order(system, system.glob(path))
+        found = [each for each in system.glob(path) if each.count("/.") <= path.count("/.")]
+        return self._in_order(system, found)
 
     def contents(self) -> list[File]:
         """List the files under this folder in natural order, less hidden ones and markers."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from hdmv.io.columns import listed
 from hdmv.io.files import COMPRESSIONS, File, MissingSourceError, is_zarr
+from hdmv.io.pieces import Concatenation, EmptyTableError, TableSource
 from hdmv.io.source import Source
 
 CSV_OPTIONS = ("delimiter", "decimal", "header", "skip_lines", "missing", "encoding")
@@ -30,28 +31,51 @@ def open_location(place: File, options: dict[str, Any]) -> Source:
     elif not (any(mark in place.url for mark in "*?[") and (files := place.matches())):
         is_glob = "*" in place.url
         raise MissingSourceError(f"{place} {'matches no file' if is_glob else 'does not exist'}.")
-    from hdmv.io.pieces import Concatenation, TableSource
-
-    asked = dict(options)
-    first = _open_one(files[0], options)
-    if isinstance(first, TableSource):
-        # The first file settles which columns are data.
-        asked.setdefault("columns", first.chosen)
-    source = Concatenation([first, *(_open_one(file, dict(asked)) for file in files[1:])])
-    names = listed(file.location.rpartition("/")[2] for file in files)
-    source.notes = (f"Read {len(files):,} files in this order: {names}.", *source.notes)
+    source = _open_all(files, options)
     source.location = place.location
     if is_folder:
         source.files = [place]
     return source
 
 
+def _open_all(files: list[File], options: dict[str, Any]) -> Source:
+    """Open files as one array. The first table settles which columns are data."""
+    parts: list[Source] = []
+    asked = dict(options)
+    for file in files:
+        try:
+            parts.append(part := _open_one(file, dict(asked)))
+        except EmptyTableError:
+            continue
+        except ValueError as error:
+            if file.location in str(error):
+                raise
+            raise ValueError(f"In {file}: {error}") from error
+        if isinstance(first := parts[0], TableSource) and isinstance(part, TableSource):
+            asked.setdefault("columns", first.chosen)
+            added = {*part.header} - {*first.header} if part.header and first.header else set()
+            doubts = [*first.empty, *sorted(added)]
+            if part is not first and "columns" not in options and doubts:
+                raise ValueError(
+                    f"{first.location} has no values of {listed(doubts)}, and {file} may. Name "
+                    "the columns to use with --columns (columns=)."
+                )
+    if not parts:
+        raise ValueError(f"{files[0]} has no rows, and nor has any file that is read with it.")
+    if isinstance(parts[0], TableSource):
+        options.pop("columns", None)
+    source = Concatenation(parts)
+    names = listed(file.location.rpartition("/")[2] for file in files)
+    source.notes = (f"Read {len(files):,} files in this order: {names}.", *source.notes)
+    return source
+
+
 def _data_files(folder: File) -> list[File]:
     """List a folder's files, if it is a data set of one format."""
     files = folder.contents()
-    if len(set(map(_named_format, files))) == 1 and _format(files[0]) in ("Parquet", "CSV", ".npy"):
+    if len(set(map(named_format, files))) == 1 and _format(files[0]) in ("Parquet", "CSV", ".npy"):
         return files
-    if parquet := [file for file in files if _named_format(file) == "Parquet"]:
+    if parquet := [file for file in files if named_format(file) == "Parquet"]:
         return parquet
     raise ValueError(
         f"{folder} is neither a Zarr store nor a folder of Parquet, CSV or .npy files alone. "
@@ -59,7 +83,8 @@ def _data_files(folder: File) -> list[File]:
     )
 
 
-def _named_format(file: File) -> str | None:
+def named_format(file: File) -> str | None:
+    """Give the format that a file's suffix stands for."""
     *_, inner, last = ["", "", *file.suffixes]
     return "CSV" if last in COMPRESSIONS and _FORMATS.get(inner) == "CSV" else _FORMATS.get(last)
 
@@ -67,7 +92,7 @@ def _named_format(file: File) -> str | None:
 def _format(file: File) -> str | None:
     if not file.is_file():
         return "Zarr" if is_zarr(file) else None
-    return _named_format(file) or _SIGNATURES.get(file.read(0, 4))
+    return named_format(file) or _SIGNATURES.get(file.read(0, 4))
 
 
 def _open_one(file: File, options: dict[str, Any]) -> Source:

@@ -11,7 +11,8 @@ import numpy as np
 from hdmv.extras import require
 from hdmv.io.files import File, reading
 from hdmv.io.groups import CF_PACKING, Entry, Group
-from hdmv.io.source import GridSource, Index, Source
+from hdmv.io.source import Index, Source
+from hdmv.io.spool import ChunkedSource
 
 _DESCRIBING = {"encoding-type", "shape", "_index", "h5sparse_format", "h5sparse_shape"}
 
@@ -20,24 +21,23 @@ _DESCRIBING = {"encoding-type", "shape", "_index", "h5sparse_format", "h5sparse_
 def _opened(file: File) -> Iterator[Any]:
     h5py = require("h5py", "hdf5", "Reading HDF5")
     with (
-        reading(file, "an HDF5 file"),
+        reading(file, "an HDF5 or netCDF-4 file"),
         nullcontext(file.url) if file.is_local else file.open() as stream,
         h5py.File(stream, "r") as root,
     ):
         yield root
 
 
-class Hdf5Source(GridSource):
+class Hdf5Source(ChunkedSource):
     """A dataset. The file is opened for each read, since its handle cannot be pickled."""
 
     def __init__(self, file: File, key: str) -> None:
         self.file, self.key = file, key
         with _opened(file) as root:
             dataset = root[key]
-            self.shape, self.dtype = dataset.shape, dataset.dtype
-            self.chunks = dataset.chunks or (1,) * dataset.ndim
+            super().__init__(dataset.shape, dataset.dtype, dataset.chunks or (1,) * dataset.ndim)
 
-    def part(self, index: Index) -> np.ndarray:
+    def _decode(self, index: Index) -> np.ndarray:
         with _opened(self.file) as root:
             return root[self.key][index]
 

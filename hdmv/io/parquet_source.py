@@ -2,91 +2,86 @@
 
 from __future__ import annotations
 
-import tempfile
+import os
 import threading
-import weakref
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from hdmv.dtypes import FLOAT64, output_dtype
+from hdmv.dtypes import output_dtype
 from hdmv.extras import require
-from hdmv.io.columns import column_notes, is_identifier, listed, names_of, pick_columns
+from hdmv.io.columns import (
+    column_notes,
+    is_identifier,
+    listed,
+    match_columns,
+    names_of,
+    pick_columns,
+)
 from hdmv.io.files import File, reading
-from hdmv.io.pieces import TableSource
+from hdmv.io.pieces import EmptyTableError, TableSource
 from hdmv.io.source import Source
+from hdmv.io.spool import Spool
 
 _PIECE_BYTES = 8 * 2**20
 _SAMPLE_ROWS = 200
-_MOST_CURSORS = 8
-# Decoding this many batches again costs less than keeping them.
-_FEW_BATCHES = 3
+_MOST_KEPT_GROUPS = max(4, os.cpu_count() or 1)
+_LAST_USE: WeakKeyDictionary[_RowGroup, float] = WeakKeyDictionary()
+_LAST_USE_LOCK = threading.Lock()
 
 
-class _Cursors:
-    """Readers that stopped inside a row group, which can only be decoded from its start.
+class _RowGroup:
+    """The batches of a large row group, kept on disk as they are decoded.
 
-    Tasks run in any order, so the batches that a reader passes over go to a temporary file.
+    A row group can only be decoded from its start, and tasks ask for its batches in any order.
     """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.waiting: list[tuple[int, int, Iterator[Any]]] = []
-        self.metadata: Any = None
-        self.passed: dict[int, tuple[Any, dict[int, int]]] = {}
+        self.lock, self.spool = threading.Lock(), Spool()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Cursors, ()
+        return _RowGroup, ()
 
-    def take(self, group: int, batch: int) -> tuple[int, Iterator[Any] | None]:
-        """Give the reader that is nearest before a batch, and the batch that it gives next."""
+    def batch(self, wanted: int, decoded: Iterator[np.ndarray]) -> np.ndarray:
+        """Give a batch. ``decoded`` yields them all, and is used if none are kept."""
+        with _LAST_USE_LOCK:
+            _LAST_USE[self] = time.monotonic()
+            for stale in sorted(_LAST_USE, key=_LAST_USE.__getitem__)[:-_MOST_KEPT_GROUPS]:
+                del _LAST_USE[stale]
+                with stale.lock:
+                    stale.spool, stale.decoded = Spool(), iter(())
         with self.lock:
-            usable = [each for each in self.waiting if each[0] == group and each[1] <= batch]
-            if not usable:
-                return 0, None
-            self.waiting.remove(nearest := max(usable, key=lambda each: each[1]))
-            return nearest[1:]
-
-    def set_aside(self, group: int, batch: int, values: np.ndarray) -> None:
-        with self.lock:
-            if group not in self.passed:
-                if len(self.passed) == _MOST_CURSORS:
-                    self.passed.pop(next(iter(self.passed)))[0].close()
-                file = tempfile.TemporaryFile()  # noqa: SIM115 - open while the source lives
-                weakref.finalize(self, file.close)
-                self.passed[group] = file, {}
-            file, offsets = self.passed[group]
-            if batch not in offsets:
-                offset = file.seek(0, 2)
-                np.save(file, values)
-                offsets[batch] = offset
-
-    def recall(self, group: int, batch: int) -> np.ndarray | None:
-        with self.lock:
-            file, offsets = self.passed.get(group, (None, {}))
-            if file is None or batch not in offsets:
-                return None
-            file.seek(offsets[batch])
-            return np.load(file)
-
-    def keep(self, group: int, batch: int, reader: Iterator[Any]) -> None:
-        with self.lock:
-            self.waiting = [*self.waiting, (group, batch, reader)][-_MOST_CURSORS:]
+            if not self.spool:
+                self.decoded = decoded
+            try:
+                for batch in range(min(len(self.spool), wanted), wanted + 1):
+                    values = self.spool.get(batch, self.decoded.__next__)
+            except BaseException:
+                self.spool = Spool()  # The reader cannot go on.
+                raise
+            return values
 
 
 class ParquetSource(TableSource):
     """One file, decoded in batches however large its row groups are. Nulls become NaN."""
 
     def __init__(self, file: File, columns: Any = None) -> None:
-        self.file, self._cursors = file, _Cursors()
+        self.file = file
+        self._metadata: Any = None
         require("pyarrow.parquet", "tables", "Reading Parquet")
         with reading(file, "a Parquet file"), file.open() as stream:
             table = self._table(stream)
             schema, metadata = table.schema_arrow, table.metadata
         names = schema.names
         self.header = names_of(names)
+        if not metadata.num_rows:
+            raise EmptyTableError(f"{file} has no rows.")
+        if len(set(names)) < len(names):
+            match_columns(names, names)
         if columns is None:
             self.fields = self._obvious_fields(schema)
         else:
@@ -111,6 +106,7 @@ class ParquetSource(TableSource):
             for group, n_rows in enumerate(groups)
             for start in range(0, n_rows, self.batch_rows)
         ]
+        self._large = {i: _RowGroup() for i, size in enumerate(groups) if size > self.batch_rows}
         self._set_pieces([n_rows for _, _, n_rows in self.batches], width)
 
     def _reopen(self, positions: Sequence[int]) -> Source:
@@ -120,16 +116,14 @@ class ParquetSource(TableSource):
         from pyarrow.parquet import ParquetFile
 
         # Without a buffer, Arrow loads a row group's columns whole.
-        table = ParquetFile(
-            stream, metadata=self._cursors.metadata, buffer_size=2**16, pre_buffer=False
-        )
-        self._cursors.metadata = table.metadata
+        table = ParquetFile(stream, metadata=self._metadata, buffer_size=2**16, pre_buffer=False)
+        self._metadata = table.metadata
         return table
 
     def _read(self, fields: list[str], n_rows: int, group: int | None = None) -> Any:
         with self.file.open() as stream:
             groups = None if group is None else [group]
-            yield from self._table(stream).iter_batches(n_rows, groups, fields, use_threads=False)
+            yield from self._table(stream).iter_batches(n_rows, groups, fields)
 
     def _obvious_fields(self, schema: Any) -> list[str]:
         from pyarrow import types
@@ -150,10 +144,15 @@ class ParquetSource(TableSource):
                 if is_identifier(name if self.header else None, values, position):
                     left_out[name] = "identifiers"
         numbers = [name for name in numbers if name not in left_out]
-        if len(lists) > 1 or not (lists or numbers):
+        # Lists of whole numbers beside a table of numbers may be tags or tokens.
+        are_tags = len(numbers) > 1 and any(
+            types.is_integer(schema.field(name).type.value_type) for name in lists
+        )
+        if len(lists) > 1 or are_tags or not (lists or numbers):
             raise ValueError(
-                f"{self.file} has {'several columns of lists' if lists else 'no column of data'}. "
-                f"Pick from {listed(lists or schema.names, 20)} with --columns (columns=)."
+                f"{self.file} has {'several kinds of data' if lists else 'no column of data'}. "
+                f"Pick from {listed(lists + numbers or schema.names, 20)} with --columns "
+                "(columns=)."
             )
         chosen = lists or numbers
         reason, used = "not the column of lists" if lists else "not numbers", set(chosen)
@@ -174,28 +173,25 @@ class ParquetSource(TableSource):
         return length
 
     def _decode(self, piece: int) -> np.ndarray:
-        group, wanted, _ = self.batches[piece]
-        if (kept := self._cursors.recall(group, wanted)) is not None:
-            return kept
-        position, reader = self._cursors.take(group, wanted)
-        reader = reader or self._read(self.fields, self.batch_rows, group)
-        for passed in range(position, wanted):
-            values = self._next_piece(reader, piece - wanted + passed)
-            if wanted - position > _FEW_BATCHES:
-                self._cursors.set_aside(group, passed, values)
-        values = self._next_piece(reader, piece)
-        if piece + 1 < len(self.batches) and self.batches[piece + 1][0] == group:
-            self._cursors.keep(group, wanted + 1, reader)
-        return values
+        group, batch, _ = self.batches[piece]
+        # Through a copy, since a waiting reader must not keep its own row group alive.
+        decoded = self.changed(_large={})._pieces_from(piece - batch)
+        if group in self._large:
+            return self._large[group].batch(batch, decoded)
+        return next(decoded)
 
-    def _next_piece(self, reader: Iterator[Any], piece: int) -> np.ndarray:
-        group, _, n_rows = self.batches[piece]
-        with reading(self.file, "a Parquet file"):
-            if (batch := next(reader)).num_rows != n_rows:
-                raise ValueError(f"row group {group} does not have the rows that it declares.")
-        if self.is_list:
-            return self._list_values(batch.column(0), self.edges[piece])
-        return arrow_matrix([batch.column(name) for name in self.fields], self.dtype)
+    def _pieces_from(self, first: int) -> Iterator[np.ndarray]:
+        """Yield the pieces of the row group that starts with this one."""
+        group = self.batches[first][0]
+        batches = self._read(self.fields, self.batch_rows, group)
+        for piece in range(first, len(self.batches)):
+            with reading(self.file, "a Parquet file"):
+                if (batch := next(batches)).num_rows != self.batches[piece][2]:
+                    raise ValueError(f"row group {group} does not have the rows that it declares.")
+            if self.is_list:
+                yield self._list_values(batch.column(0), self.edges[piece])
+            else:
+                yield arrow_matrix(batch.select(self.fields), self.dtype)
 
     def _list_values(self, lists: Any, first_row: int) -> np.ndarray:
         from pyarrow.compute import list_value_length
@@ -207,23 +203,23 @@ class ParquetSource(TableSource):
                 f"In {self.file}, row {first_row + wrong[0]} of {self.fields[0]!r} has "
                 f"{lengths[wrong[0]]} values, and the first row has {width}."
             )
-        values = _numpy(lists.flatten()).reshape(-1, width).astype(self.dtype, copy=False)
+        values = lists.flatten().to_numpy(zero_copy_only=False)
+        values = values.reshape(-1, width).astype(self.dtype, copy=False)
         if not lists.null_count:
             return values
         out = np.full((len(lists), width), np.nan, self.dtype)
-        out[_numpy(lists.is_valid())] = values
+        out[np.asarray(lists.is_valid())] = values
         return out
 
 
-def arrow_matrix(columns: Sequence[Any], dtype: np.dtype) -> np.ndarray:
-    """Give Arrow columns of numbers as a C-ordered matrix, with NaN for nulls."""
-    return np.ascontiguousarray(np.array([_numpy(column) for column in columns], dtype).T)
+def arrow_matrix(batch: Any, dtype: np.dtype) -> np.ndarray:
+    """Give an Arrow batch of numbers as a C-ordered matrix, with NaN for nulls."""
+    import pyarrow
 
-
-def _numpy(column: Any) -> np.ndarray:
-    values = column.to_numpy(zero_copy_only=False)
-    # Decimals, and booleans with nulls, come as objects.
-    return values.astype(FLOAT64) if values.dtype == object else values
+    kind = pyarrow.from_numpy_dtype(dtype)
+    if set(batch.schema.types) != {kind}:
+        batch = batch.cast(pyarrow.schema((name, kind) for name in batch.schema.names), safe=False)
+    return np.asarray(batch.to_tensor(null_to_nan=True))
 
 
 def _is_list(kind: Any) -> bool:

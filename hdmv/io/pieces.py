@@ -18,6 +18,10 @@ from hdmv.io.source import ALL, GridSource, Index, Source
 _RECENT = threading.local()
 
 
+class EmptyTableError(ValueError):
+    """A table has no rows. Among several files, such a one is passed over."""
+
+
 def _overlaps(edges: Sequence[int], rows: slice) -> Iterator[tuple[int, slice]]:
     """Yield each piece that meets a range of rows, with the range inside that piece."""
     start, stop, _ = rows.indices(edges[-1])
@@ -41,6 +45,8 @@ class TableSource(Source):
     header: Sequence[str] | None
     #: The names or positions of the columns that are read.
     chosen: Sequence[str | int]
+    #: The names of the columns that were left out for having no values.
+    empty: Sequence[str] = ()
 
     def _set_pieces(self, sizes: Sequence[int], width: int) -> None:
         self.edges = [0, *accumulate(sizes)]

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from hdmv.io.columns import listed, pick_columns
+from hdmv.io.cubes import as_rows
 from hdmv.io.dask_source import SOURCE_OF_ARRAY, DaskSource
-from hdmv.io.files import File, MissingSourceError
+from hdmv.io.files import File
 from hdmv.io.formats import CSV_OPTIONS, open_location
+from hdmv.io.groups import split_keys
 from hdmv.io.source import ArraySource, Source
 from hdmv.io.stores import reaching
-
-__all__ = ["MissingSourceError", "is_instance", "open_array", "open_source"]
 
 _OPTIONS = ("key", "columns", "feature_axis", *CSV_OPTIONS)
 
@@ -44,8 +44,6 @@ def open_source(data: Any, **options: Any) -> Source:
             "is required."
         )
     if len(source.shape) > 2 or source.feature_axis == 0:
-        from hdmv.io.cubes import as_rows
-
         return as_rows(source)
     return source
 
@@ -110,7 +108,6 @@ def _open_stored(place: File, options: dict[str, Any]) -> Source:
 
 def _open_object(data: Any, key: Any) -> Source:
     if is_instance(data, "xarray", "Dataset"):
-        from hdmv.io.groups import split_keys
         from hdmv.io.xarray_source import dataset_source
 
         return dataset_source(data, split_keys(key, data.__contains__), "The Dataset")
@@ -118,6 +115,9 @@ def _open_object(data: Any, key: Any) -> Source:
         from hdmv.io.zarr_group import open_node
 
         return open_node(data, key)
+    if is_instance(data, "h5py", "Group"):
+        keys = [f"{data.name}/{name}" for name in split_keys(key, data.__contains__)]
+        return open_array(data.file.filename, key=keys or data.name.strip("/") or None)
     if key is not None:
         raise ValueError(f"A {type(data).__name__} is one array, so it takes no key.")
     if isinstance(data, Source):

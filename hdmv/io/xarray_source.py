@@ -14,7 +14,8 @@ from hdmv.io.cubes import StackSource
 from hdmv.io.dask_source import DaskSource, stored_inputs
 from hdmv.io.files import File, reading
 from hdmv.io.groups import CF_PACKING, no_such_key, obvious_key
-from hdmv.io.source import ArraySource, GridSource, Index, Source
+from hdmv.io.source import ArraySource, Index, Source
+from hdmv.io.spool import ChunkedSource
 from hdmv.io.xarray_labels import FEATURE_DIMENSION, FEATURE_VARIABLES, XarrayLabels
 
 
@@ -26,19 +27,19 @@ def open_dataset(store: Any, engine: str, **options: Any) -> Any:
     )
 
 
-class VariableSource(GridSource):
+class VariableSource(ChunkedSource):
     """A variable that xarray reads from storage, applying its scale and fill value."""
 
     def __init__(self, variable: Any, place: Any) -> None:
         self.variable, self.place = variable, str(place)
-        self.shape, self.dtype = variable.shape, variable.dtype
         stored = variable.encoding.get("preferred_chunks", {})
-        self.chunks = tuple(stored.get(name, 1) for name in variable.dims)
+        chunks = tuple(stored.get(name, 1) for name in variable.dims)
+        super().__init__(variable.shape, variable.dtype, chunks)
 
     def locations(self) -> list[str]:
         return [*super().locations(), *stored_inputs(self.variable)]
 
-    def part(self, index: Index) -> np.ndarray:
+    def _decode(self, index: Index) -> np.ndarray:
         with reading(f"A chunk of {self.place}", "readable"):
             return self.variable[index].to_numpy()
 

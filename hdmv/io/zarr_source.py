@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from itertools import product
 from typing import Any
 
 import numpy as np
 import zarr
 from zarr.storage import FsspecStore, ZipStore
 
-from hdmv.buffers import block_buffer
 from hdmv.io.chunk_files import ChunkFiles, local_path
 from hdmv.io.files import File, reading
-from hdmv.io.source import GridSource, Index
+from hdmv.io.source import Index
+from hdmv.io.spool import ChunkedSource
 from hdmv.io.stores import is_url
 
 
@@ -43,12 +42,12 @@ def _blocking(system: Any) -> Any:
     return type(system)(*system.storage_args, **system.storage_options | {"asynchronous": False})
 
 
-class ZarrSource(GridSource):
+class ZarrSource(ChunkedSource):
     """A Zarr array of format 2 or 3."""
 
     def __init__(self, array: zarr.Array) -> None:
         self.array = array
-        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+        super().__init__(array.shape, array.dtype, array.chunks)
         if file := store_file(array):
             self.location, self.files = file.location, [file]
         names = getattr(array.metadata, "dimension_names", None)
@@ -56,28 +55,13 @@ class ZarrSource(GridSource):
         self._chunk_files = ChunkFiles.of(array) if array.ndim else None
 
     def part(self, index: Index) -> np.ndarray:
-        if self._chunk_files is None:
-            rows = range(self.shape[0])[index[0]] if index else range(1)
-            place = f"A chunk of {self.location or 'the array'} in rows {rows.start} to {rows.stop}"
-            with reading(place, "readable"):
-                return self.array[index]
-        wanted = [range(n)[part] for part, n in zip(self.padded(index), self.shape, strict=True)]
-        pieces = list(product(*map(_overlaps, wanted, self.chunks)))
-        if len(pieces) == 1:
-            chunk, in_chunk, _ = zip(*pieces[0], strict=True)
-            return self._chunk_files.read(chunk)[in_chunk]
-        out = block_buffer(tuple(map(len, wanted)), self.dtype)
-        for piece in pieces:
-            chunk, in_chunk, in_out = zip(*piece, strict=True)
-            self._chunk_files.read_into(chunk, in_chunk, out[in_out])
-        return out
+        is_mapped = self._chunk_files is not None and self._chunk_files.compressor is None
+        return self._decode(index) if is_mapped else super().part(index)
 
-
-def _overlaps(wanted: range, size: int) -> list[tuple[int, slice, slice]]:
-    """List the chunks along one axis that meet a range, and where in each of the two they meet."""
-    overlaps = []
-    for edge in range(wanted.start - wanted.start % size, wanted.stop, size):
-        start, stop = max(edge, wanted.start), min(edge + size, wanted.stop)
-        in_wanted = slice(start - wanted.start, stop - wanted.start)
-        overlaps.append((edge // size, slice(start - edge, stop - edge), in_wanted))
-    return overlaps
+    def _decode(self, index: Index) -> np.ndarray:
+        if self._chunk_files is not None:
+            return self._gather(index, self._chunk_files.read)
+        rows = range(self.shape[0])[index[0]] if index else range(1)
+        place = f"A chunk of {self.location or 'the array'} in rows {rows.start} to {rows.stop}"
+        with reading(place, "readable"):
+            return self.array[index]
