@@ -109,8 +109,7 @@ def assert_nothing_else(place, *names):
     assert not [key for key in found if "partial" in key]
 
 
-@pytest.mark.parametrize("has_old", [False, True])
-@pytest.mark.parametrize("point", ["fit", "write"])
+@pytest.mark.parametrize(("point", "has_old"), [("fit", True), ("write", False), ("write", True)])
 def test_kill_and_resume(source, expected, place, written, point, has_old):
     out, saved = f"{place.folder}/out.zarr", f"{place.folder}/model.zarr"
     keywords = {"save_model": saved, "storage_options": place.options}

@@ -14,6 +14,8 @@ from zarr.codecs import BloscCodec, ZstdCodec
 
 import hdmv
 from hdmv import IterativeWhitening, MinimalVarianceWhitening, Whitening
+from hdmv.io.model_file import StreamedArray, write_model
+from hdmv.io.readers import open_source
 
 
 @pytest.fixture
@@ -156,6 +158,50 @@ def test_overwrite_spares_a_folder_of_other_files(X, tmp_path, job):
     assert (tmp_path / "notes.txt").read_text() == "keep"
 
 
+def test_overwrite_spares_other_files_in_a_zarr_store(X, target):
+    hdmv.write(X, target)
+    (target / "c" / "notes.txt").write_text("keep")
+    before = files_in(target)
+    with pytest.raises(ValueError, match=r"c/notes\.txt"):
+        hdmv.whiten(unreadable((100, 6)), target, overwrite=True)
+    assert files_in(target) == before
+    (target / "c" / "notes.txt").rename(target / ".DS_Store")
+    hdmv.write(X[:5], target, overwrite=True)
+    assert_array_equal(stored(target)[:], X[:5])
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.npy", "out.zarr.zip"])
+def test_target_named_as_another_format_is_refused(tmp_path, name):
+    with pytest.raises(ValueError, match="results are Zarr"):
+        hdmv.whiten(unreadable((100, 6)), tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_source_that_links_into_the_target_is_refused(X, source, tmp_path):
+    zarr.create_group(tmp_path / "view.zarr")
+    (tmp_path / "view.zarr" / "X").symlink_to(source)
+    with pytest.raises(ValueError, match="source"):
+        hdmv.whiten(tmp_path / "view.zarr", source, overwrite=True)
+    assert_array_equal(stored(source)[:], X)
+
+
+def test_work_folder_holds_no_source_or_model(X, target):
+    inside = target.with_name(".out.zarr.hdmv-partial") / "x.zarr"
+    with pytest.raises(ValueError, match="overlap"):
+        hdmv.whiten(X, target, save_model=inside)
+    hdmv.write(X, inside)
+    with pytest.raises(ValueError, match="source"):
+        hdmv.whiten(inside, target)
+    assert_array_equal(stored(inside)[:], X)
+
+
+def test_whiten_sets_parameters_of_its_model(X):
+    X[3, 1] = np.nan
+    white = hdmv.whiten(X, nan_policy="omit")
+    assert np.isnan(white[3]).all()
+    assert_white(np.delete(white, 3, axis=0))
+
+
 def test_failed_overwrite_keeps_the_old_output(X, target):
     model = Whitening().fit(X)
     hdmv.write(X, target)
@@ -268,6 +314,32 @@ def test_model_with_lost_arrays_is_refused(X, target):
         if path.name != "zarr.json":
             path.unlink()
     with pytest.raises(ValueError, match=r"out\.zarr"):
+        hdmv.load(target)
+
+
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        ("zarr.json", lambda text: text[:50]),
+        ("zarr.json", lambda text: text.replace(b'"zca"', b'"pca"')),
+        ("zarr.json", lambda text: text.replace(b"format_version", b"version")),
+        ("*.mean/zarr.json", lambda text: text[:50]),
+        ("*.mean/c/0", lambda raw: raw[::-1]),
+        ("*.mean/c/0", lambda raw: b""),
+    ],
+)
+def test_damaged_model_is_refused(X, target, file, damage):
+    hdmv.save(Whitening().fit(X), target)
+    path = next(target.glob(file))
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ValueError, match=r"out\.zarr is damaged"):
+        hdmv.load(target)
+
+
+def test_loading_opens_nothing_that_a_model_names(tmp_path, target):
+    np.save(tmp_path / "x.npy", np.eye(3))
+    write_model(StreamedArray(open_source(tmp_path / "x.npy"), (3, 3), None), target, False)
+    with pytest.raises(ValueError, match="outside itself"):
         hdmv.load(target)
 
 

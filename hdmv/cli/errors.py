@@ -17,11 +17,11 @@ INTERRUPTED = 130  # what a shell reports for SIGINT
 
 # The library names a way out as Python spells it, such as route="gram" or overwrite=True.
 _KEYWORD = re.compile(
-    r"(?<![\w/.-])(overwrite|resume|standardize|memory|route|nan_policy|compressor|method|form)="
-    r"""(?:True\b|(["'])([\w. -]+)\2)"""
+    r"(?<![\w/.-])(overwrite|resume|standardize|memory|route|nan_policy|compressor|method|form"
+    r"""|columns|decimal)=(?:True\b|(["'])([\w.,: -]+)\2)"""
 )
 # Left by a message that gave both spellings.
-_REPEATED_FLAG = re.compile(r"(--[\w -]+) \(\1\)")
+_REPEATED_FLAG = re.compile(r"(--[\w -]+) \(\1\)| \([a-z_]+=(?: True or False)?\)")
 
 
 @contextmanager
@@ -36,7 +36,9 @@ def short_messages() -> Iterator[None]:
         raise SystemExit(error.exit_code) from None
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "hdmv"
-        _fail(f"{error.format_message()}\nSee `{command} --help`.", error.exit_code)
+        message = error.format_message()
+        hint = "Put a pattern such as '*.npy' in quotes. " * ("extra argument" in message)
+        _fail(f"{message}\n{hint}See `{command} --help`.", error.exit_code)
     except (click.Abort, KeyboardInterrupt) as error:
         _fail("Interrupted." + _advice(error.__cause__ or error), INTERRUPTED)
     except MemoryError as error:

@@ -34,7 +34,8 @@ class Job:
         default="auto",
         metavar="ROUTE",
         show_default=True,
-        help="How to find the spectrum; auto chooses from the shape and the memory.",
+        help="How to find the spectrum: auto, covariance, gram, matrix-free, or the estimates "
+        "projection, sample and marchenko-pastur.",
     )
     nan_policy: str | None = option(
         "--nan-policy",
@@ -44,7 +45,7 @@ class Job:
     memory: str | None = option(
         "--memory",
         metavar="SIZE",
-        help="Budget of this process or each worker, such as 500MB.  [default: half]",
+        help="Budget of this process or each worker, such as 500MB.  [default: half its RAM]",
     )
     seed: int = option(
         "--seed",
@@ -77,7 +78,7 @@ class Job:
     resume: bool = option("--resume", is_flag=True, help="Continue an interrupted run.")
     overwrite: bool = option("--overwrite", is_flag=True, help="Replace targets that exist.")
     as_json: bool = option("--json", is_flag=True, help="Print the report as JSON.")
-    quiet: bool = option("--quiet", is_flag=True, help="Show no progress and no text report.")
+    quiet: bool = option("--quiet", "-q", is_flag=True, help="Show no progress and no text report.")
     reading: ReadingOptions | None = None
 
     @contextmanager

@@ -22,7 +22,7 @@ from hdmv.io.source import Source
 from hdmv.io.staging import MODEL, Stage, staged
 from hdmv.io.stores import Location, StorageOptions, default_options, redacted
 from hdmv.io.target import check_apart, check_overlap, check_target
-from hdmv.io.writer import Layout
+from hdmv.io.writer import Layout, Shape
 
 # A resumed run may have other resources, as it must after running out of memory.
 _RESOURCES = ("memory",)
@@ -37,7 +37,10 @@ def whiten(
     resume: bool = False,
     save_model: Location | None = None,
     storage_options: StorageOptions = None,
-    **layout: Any,
+    compressor: Any = None,
+    chunks: Shape | None = None,
+    shards: Shape | None = None,
+    **parameters: Any,
 ) -> Any:
     """Whiten data of any size, and write them to Zarr if given a target.
 
@@ -60,8 +63,10 @@ def whiten(
         Where to save the fitted model.
     storage_options : dict, optional
         fsspec's settings for every URL among the above, such as its endpoint and credentials.
-    **layout
-        ``compressor``, ``chunks`` and ``shards``, as in `hdmv.write`.
+    compressor, chunks, shards : optional
+        The stored layout, as in `hdmv.write`.
+    **parameters
+        Parameters to set on the model, such as ``nan_policy`` and ``memory``.
 
     Returns
     -------
@@ -82,12 +87,14 @@ def whiten(
         return fit_and_apply(
             X,
             out,
-            model,
+            model.set_params(**parameters),
             model.transform,
             overwrite,
             resume=resume,
             save_model=save_model,
-            **layout,
+            compressor=compressor,
+            chunks=chunks,
+            shards=shards,
         )
 
 
@@ -174,7 +181,7 @@ def _restore(model: Estimator, folder: Folder, source: Source) -> bool:
     try:
         # The copy may name the source, which is opened again as it was this time.
         with default_options(remotes[0].storage_options if remotes else None):
-            fitted = vars(read_stored(folder))
+            fitted = vars(read_stored(folder, standalone=False))
     except ValueError:  # A damaged copy costs another fit, and no more.
         return False
     vars(model).update({name: fitted[name] for name in fitted if name not in _RESOURCES})

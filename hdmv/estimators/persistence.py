@@ -75,7 +75,7 @@ def load(path: Location, *, storage_options: StorageOptions = None) -> Any:
     path : path or URL
         The model's Zarr group.
     storage_options : dict, optional
-        fsspec's settings for a URL, and for any training data that the model refers to.
+        fsspec's settings for a URL, such as its endpoint and credentials.
 
     Returns
     -------
@@ -90,10 +90,10 @@ def load(path: Location, *, storage_options: StorageOptions = None) -> Any:
             raise ValueError(redacted(f"Cannot load {path}: {error}")) from None
 
 
-def read_stored(folder: Folder) -> Any:
-    """Read the model in a folder."""
+def read_stored(folder: Folder, standalone: bool = True) -> Any:
+    """Read the model in a folder. Unless ``standalone``, it may name stored data."""
     store = folder.path if isinstance(folder, LocalFolder) else folder.store()
-    return read_model(store, _find_type)
+    return read_model(store, _find_type, standalone)
 
 
 def _find_type(name: str) -> type[Storable]:
@@ -106,5 +106,5 @@ def _find_type(name: str) -> type[Storable]:
         if module.name.startswith(("hdmv.engine", "hdmv.estimators", "hdmv.multivariate")):
             import_module(module.name)
     if name not in STORABLE_TYPES:
-        raise ValueError(f"The model holds a {name!r}, which this hdmv does not know.")
+        raise ValueError(f"it holds a {name!r}, which this hdmv does not know")
     return STORABLE_TYPES[name]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -36,28 +38,43 @@ def write_model(model: Storable, store: Any, standalone: bool = True) -> None:
     group = zarr.open_group(store, mode="w", zarr_format=3)
     description = _Encoder(group, standalone).encode(model, "model")
     group.attrs.update(
-        format=FORMAT, format_version=FORMAT_VERSION, hdmv_version=__version__, model=description
+        format=FORMAT,
+        format_version=FORMAT_VERSION,
+        hdmv_version=__version__,
+        model=description,
+        checksum=_checksum(description),
     )
 
 
-def read_model(store: Any, find_type: Callable[[str], type[Storable]]) -> Any:
+def read_model(
+    store: Any, find_type: Callable[[str], type[Storable]], standalone: bool = True
+) -> Any:
     """Read a model. Only the types that ``find_type`` gives are built, and no code is run."""
     try:
         group = zarr.open_group(store, mode="r")
+    except json.JSONDecodeError as error:
+        raise ValueError(f"The model at {store} is damaged: its zarr.json is not JSON.") from error
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
         raise ValueError(f"There is no hdmv model at {store}.") from error
     if group.attrs.get("format") != FORMAT:
         raise ValueError(f"{store} is a Zarr group, but not an hdmv model.")
-    version = group.attrs.get("format_version")
-    if version != FORMAT_VERSION:
+    version, description = group.attrs.get("format_version"), group.attrs.get("model")
+    if version not in (FORMAT_VERSION, None):
         raise ValueError(
             f"{store} has model format version {version}, and this hdmv reads version "
             f"{FORMAT_VERSION}. Upgrade hdmv."
         )
     try:
-        return _Decoder(group, find_type).decode(group.attrs["model"], "model")
-    except (KeyError, TypeError, RuntimeError) as error:
-        raise ValueError(f"The model at {store} is damaged: {error!r}.") from error
+        if version is None or group.attrs.get("checksum") != _checksum(description):
+            raise ValueError("its attributes have changed since it was saved")
+        return _Decoder(group, find_type, standalone).decode(description, "model")
+    except (AttributeError, KeyError, TypeError, RuntimeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"The model at {store} is damaged or unusable: {cause}.") from error
+
+
+def _checksum(description: Any) -> int:
+    return zlib.crc32(json.dumps(description, sort_keys=True).encode())
 
 
 class _Encoder:
@@ -139,8 +156,10 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, group: zarr.Group, find_type: Callable[[str], type[Storable]]) -> None:
-        self.group, self.find_type = group, find_type
+    def __init__(
+        self, group: zarr.Group, find_type: Callable[[str], type[Storable]], standalone: bool
+    ) -> None:
+        self.group, self.find_type, self.standalone = group, find_type, standalone
         self.built: dict[str, Any] = {}
 
     def decode(self, entry: Any, name: str) -> Any:
@@ -164,6 +183,8 @@ class _Decoder:
             case {"streamed": key}:
                 self.built[name] = self._whole(key)
             case {"source": location, "options": options}:
+                if self.standalone:
+                    raise ValueError("it refers to data outside itself")
                 self.built[name] = open_source(location, **options)
             case _:
                 return entry

@@ -23,17 +23,11 @@ import zarr
 
 from hdmv.io import documents as docs
 from hdmv.io.documents import METADATA, Document, joined
+from hdmv.io.files import ZARR_MARKERS
 from hdmv.io.folders import Folder, LocalFolder, RemoteFolder
 from hdmv.io.locks import LOCK, file_lock, lease
 from hdmv.io.stores import Location, StorageOptions, reaching, redacted
-from hdmv.io.target import (
-    JOURNAL,
-    WORK,
-    ZARR_MARKERS,
-    check_replaceable,
-    stamp_of,
-    work_folder,
-)
+from hdmv.io.target import JOURNAL, WORK, check_replaceable, stamp_of, work_folder
 
 MODEL = "model"
 _KEPT = "The work so far is kept: continue with --resume (resume=True)."
