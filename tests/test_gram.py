@@ -18,6 +18,9 @@ from sklearn.base import clone
 import hdmv
 from hdmv import IterativeWhitening, MinimalVarianceWhitening, Whitening
 from hdmv.engine import column_source, gram, gram_map, gram_training
+from hdmv.engine.plan import Job
+from hdmv.engine.routes import choose_route
+from hdmv.io.readers import open_source
 
 FLOATS = [np.float32, np.float64]
 WHITENINGS = [
@@ -401,11 +404,16 @@ def test_fit_and_save_hold_no_copy_of_the_data(tmp_path, rng):
     ],
 )
 def test_route_follows_the_shape(shape, model, route):
-    from hdmv.engine.plan import Job
-    from hdmv.engine.routes import choose_route
-    from hdmv.io.readers import open_source
-
     assert choose_route(open_source(unreadable(shape)), Job.of("1GB"), model._request()) == route
+
+
+@pytest.mark.parametrize(
+    ("shape", "route"), [((10**6, 9000), "covariance"), ((9000, 10**5), "matrix-free")]
+)
+def test_sparse_data_are_estimated_only_where_that_is_quicker(shape, route):
+    X = sparse.random_array(shape, density=3e-5, format="csr", dtype=np.float32, rng=0)
+    request = MinimalVarianceWhitening()._request()
+    assert choose_route(open_source(X), Job.of("12GB"), request) == route
 
 
 @pytest.mark.parametrize(

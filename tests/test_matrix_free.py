@@ -165,7 +165,7 @@ def test_refit_reads_nothing_and_knows_its_limits():
     assert score(model.refit(k=3).transform(X)) <= exact_score(X, 3)
     with pytest.raises(ValueError, match="up to k=8"):
         model.refit(k=12)
-    with pytest.raises(ValueError, match="true polynomials"):
+    with pytest.raises(ValueError, match="takes a polynomial"):
         hdmv.Whitening().fit(model)
 
 

@@ -18,8 +18,9 @@ from hdmv.dtypes import FLOAT32, FLOAT64, output_dtype
 from hdmv.engine.blocks import map_rows
 from hdmv.engine.column_source import cut, for_blocks
 from hdmv.engine.columns import BAND_ROWS, ColumnGraph, band_height, is_small, located_error
-from hdmv.engine.gram_training import COPIED_BYTES, TrainingDataError, TrainingRows, View
+from hdmv.engine.gram_training import COPIED_BYTES, TrainingRows, View
 from hdmv.engine.plan import Footprint, Job
+from hdmv.engine.training import TrainingDataError
 from hdmv.io.source import ArraySource, Source
 from hdmv.kernels import wide
 

@@ -15,10 +15,9 @@ from hdmv.engine.column_source import block_width, cut, fits_in_memory, for_bloc
 from hdmv.engine.columns import ColumnGraph, Merge, is_small
 from hdmv.engine.plan import BLOCK_BYTES, Job
 from hdmv.engine.run import near_data
+from hdmv.engine.training import CHANGED, GONE, TrainingDataError, packed, unpacked
 from hdmv.io.model_file import StreamedArray
-from hdmv.io.readers import open_source
 from hdmv.io.source import ArraySource, Source
-from hdmv.io.stores import redacted
 from hdmv.kernels import wide
 from hdmv.storable import Storable
 
@@ -112,7 +111,7 @@ class TrainingRows(Storable):
         try:
             return self.kept_in((source or self.reader).read(slice(0, self.n_stored), columns))
         except FileNotFoundError as error:
-            raise self.changed("are gone") from error
+            raise self.changed(GONE) from error
 
     def kept_in(self, block: Any) -> Any:
         """Give the kept rows of a block, as a dense or CSC array."""
@@ -154,20 +153,16 @@ class TrainingRows(Storable):
             self.check(columns, self.block(columns))
         return True
 
-    def changed(self, how: str = "have changed since the fit") -> Exception:
+    def changed(self, cause: str = CHANGED) -> Exception:
         """Make the error for training data that no longer serve."""
-        where = f" at {redacted(self.source.location)}" if self.source.location else ""
-        return TrainingDataError(
-            f"The training data{where} {how}, and a model on the gram route reads them to work. "
-            "Fit it again. To change or remove the data afterwards, save the model and load it."
-        )
+        remedy = "A model on the gram route stands alone once it is saved and loaded."
+        return TrainingDataError.at(self.source.location, cause, remedy)
 
     def _state(self) -> dict[str, Any]:
         source, job = self.source, Job.of()
         values: Any
         if source.sparse and (source.in_memory or fits_in_memory(source, job)):
-            rows = source.read(slice(0, source.shape[0])).tocsr()
-            values = (rows.data, rows.indices, rows.indptr)
+            values = packed(source)
         else:
             ready, blocks = self.for_blocks(0, job)
             chunks = (source.shape[0], blocks[0].stop)
@@ -177,21 +172,11 @@ class TrainingRows(Storable):
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        values = state.pop("values")
-        if isinstance(values, tuple):
-            from scipy.sparse import csr_array
-
-            values = csr_array(values, shape=(len(values[2]) - 1, len(state["mean"])))
-            values.check_format()
-        source = open_source(values)
+        source = unpacked(state.pop("values"), len(state["mean"]))
         stamp = source.fingerprint()
         if not source.in_memory and _is_copied(source, Job.of()):
             source = _private_copy(source)
         return super()._from_state(state | {"source": source, "reader": source, "stamp": stamp})
-
-
-class TrainingDataError(ValueError):
-    """The data that a model refers to have changed or gone."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from hdmv.engine.matrix_free_covariance import (
     pass_labels,
     seed_of,
 )
-from hdmv.engine.matrix_free_spectrum import NEEDS_POLYNOMIAL, MatrixFreeSpectrum
+from hdmv.engine.matrix_free_spectrum import MatrixFreeSpectrum
 from hdmv.engine.plan import Job, size_text
 from hdmv.engine.progress import announce
 from hdmv.engine.spectrum import Request
@@ -22,7 +22,7 @@ from hdmv.spectral.lanczos import Lanczos, Ritz
 
 # Fewer probes serve where the basis of more would not fit.
 _PROBES = (16, 8, 4)
-_EXTRA_STEPS, _USUAL_TERMS = 4, 5
+_EXTRA_STEPS = 4
 # How converged a pair must be to be deflated. The looser ones serve where the polynomial dips.
 DEFLATION_TOLERANCES = (0.02, 0.1, 0.3)
 # The rest of the memory is for blocks of data and for the deflated vectors.
@@ -30,11 +30,6 @@ _BASIS_SHARE, _VECTOR_SHARE = 0.7, 0.2
 # No Ritz value reaches the eigenvalue that it approaches.
 _TOP_MARGIN = 1.01
 _BLOCKS_BEFORE_RESTART, _SPARE_PROBES, _MOST_PASSES = 8, 8, 300
-
-
-def steps_for(request: Request | None) -> int:
-    """Give the number of Lanczos steps for a request's polynomial."""
-    return ((request and request.polynomial_terms) or _USUAL_TERMS) + _EXTRA_STEPS
 
 
 def probes_for(width: int, job: Job, steps: int) -> int:
@@ -58,14 +53,21 @@ def too_large(needed: int, job: Job, route: str = "matrix-free") -> str:
     )
 
 
-def obstacle(shape: tuple[int, ...], job: Job, request: Request | None = None) -> str | None:
-    """Say why this route cannot take data of this shape, or this request, if it cannot."""
-    if request is not None and request.polynomial_terms is None:
-        return NEEDS_POLYNOMIAL.format(route="matrix-free")
-    steps = steps_for(request)
-    if not probes_for(shape[1], job, steps):
-        return too_large(lanczos_bytes(shape[1], _PROBES[-1], steps + 1), job)
-    return None
+def obstacle_at(steps: int, width: int, job: Job, route: str) -> str | None:
+    """Say why so many Lanczos steps do not fit in memory, if they do not."""
+    if probes_for(width, job, steps):
+        return None
+    return too_large(lanczos_bytes(width, _PROBES[-1], steps + 1), job, route)
+
+
+def obstacle(shape: tuple[int, ...], job: Job, request: Request) -> str | None:
+    """Say why this route cannot take data of this shape, if it cannot."""
+    return obstacle_at(_steps_for(request), shape[1], job, "matrix-free")
+
+
+def _steps_for(request: Request) -> int:
+    assert request.polynomial_terms is not None
+    return request.polynomial_terms + _EXTRA_STEPS
 
 
 def announce_fit(route: str, passes: int, source: Source) -> None:
@@ -76,9 +78,7 @@ def announce_fit(route: str, passes: int, source: Source) -> None:
 
 def fit(source: Source, job: Job, request: Request) -> MatrixFreeSpectrum:
     """Estimate the spectrum of a source, well enough for the request's polynomial."""
-    if reason := obstacle(source.shape, job, request):
-        raise ValueError(reason)
-    steps, seed = steps_for(request), seed_of(request.random_state)
+    steps, seed = _steps_for(request), seed_of(request.random_state)
     n_probes, labels = probes_for(source.shape[1], job, steps), pass_labels(steps + 1)
     announce_fit("matrix-free", steps + 1, source)
     covariance = ImplicitCovariance(source, job, request, next(labels))

@@ -18,16 +18,15 @@ from hdmv.engine.matrix_free import (
     DEFLATION_TOLERANCES,
     announce_fit,
     deflate,
+    obstacle_at,
     probes_for,
-    too_large,
 )
 from hdmv.engine.matrix_free_covariance import (
     ImplicitCovariance,
-    lanczos_bytes,
     pass_labels,
     seed_of,
 )
-from hdmv.engine.matrix_free_spectrum import NEEDS_POLYNOMIAL, MatrixFreeSpectrum
+from hdmv.engine.matrix_free_spectrum import MatrixFreeSpectrum
 from hdmv.engine.plan import Footprint, Job
 from hdmv.engine.spectrum import Request
 from hdmv.io.source import Source
@@ -62,20 +61,13 @@ SHORTCUTS = {
 }
 
 
-def obstacle(shape: tuple[int, ...], job: Job, request: Request | None = None) -> str | None:
-    """Say why a shortcut cannot take data of this shape, or this request, if it cannot."""
-    route = request.route if request else "shortcut"
-    if request is not None and request.polynomial_terms is None:
-        return NEEDS_POLYNOMIAL.format(route=route)
-    if not probes_for(shape[1], job, _STEPS):
-        return too_large(lanczos_bytes(shape[1], 4, _STEPS + 1), job, route)
-    return None
+def obstacle(shape: tuple[int, ...], job: Job, request: Request) -> str | None:
+    """Say why a shortcut cannot take data of this shape, if it cannot."""
+    return obstacle_at(_STEPS, shape[1], job, request.route)
 
 
 def fit(source: Source, job: Job, request: Request) -> MatrixFreeSpectrum:
     """Give the stand-in spectrum that ``request.route`` names. Its cost is the same for any k."""
-    if reason := obstacle(source.shape, job, request):
-        raise ValueError(reason)
     kind, seed = SHORTCUTS[request.route], seed_of(request.random_state)
     sketches = kind is not MarchenkoPasturSpectrum
     passes = 1 + sketches + _STEPS

@@ -13,17 +13,13 @@ from numpy.polynomial import Chebyshev
 from hdmv.engine.matrix_free_apply import PolynomialOperator
 from hdmv.engine.matrix_free_covariance import ImplicitCovariance
 from hdmv.engine.plan import Job
+from hdmv.engine.routes import needs_polynomial
 from hdmv.engine.spectrum import Operator, Request, Spectrum
 from hdmv.io.source import Source
 from hdmv.spectral.dips import dips, lifted
 from hdmv.spectral.gains import Gains, Recurrence
 from hdmv.spectral.lanczos import Quadrature, standard_error
 
-NEEDS_POLYNOMIAL = (
-    "The {route} route runs only true polynomials: MinimalVarianceWhitening in form A or C "
-    "(--k), and the minimal-variance and delta=2 simplicial distances. Use one of those, or the "
-    "covariance or gram route."
-)
 # The root or reciprocal of a polynomial is expanded to this accuracy, in at most so many terms.
 _SERIES_TOLERANCE, _LONGEST_SERIES = 1e-9, 400
 
@@ -84,7 +80,7 @@ class MatrixFreeSpectrum(Spectrum):
 
     def reused(self, request: Request) -> Spectrum:
         if request.polynomial_terms is None:
-            raise ValueError(NEEDS_POLYNOMIAL.format(route=self.route))
+            raise ValueError(needs_polynomial(self.route))
         if request.polynomial_terms > self.most_terms:
             raise ValueError(
                 f"This {self.route} fit can give up to k={self.most_terms}. For "
@@ -131,12 +127,10 @@ class MatrixFreeSpectrum(Spectrum):
 
     def _polynomial(self, gains: Gains) -> Recurrence:
         if gains.recurrence is None:
-            raise ValueError(NEEDS_POLYNOMIAL.format(route=self.route))
+            raise ValueError(needs_polynomial(self.route))
         return gains.recurrence
 
     def operator(self, gains: Gains, basis: str = "zca") -> Operator:
-        if basis != "zca":
-            raise ValueError(NEEDS_POLYNOMIAL.format(route=self.route))
         return self._operator(gains, "forward")
 
     def quadratic_form(self, gains: Gains) -> Operator:

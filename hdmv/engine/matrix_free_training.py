@@ -6,9 +6,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from hdmv.engine.plan import size_text
+from hdmv.engine.training import CHANGED, GONE, TrainingDataError, packed, unpacked
 from hdmv.io.readers import open_source
 from hdmv.io.source import ALL, Source
 from hdmv.kernels.columns import ColumnSummary
@@ -16,7 +15,6 @@ from hdmv.storable import Storable
 
 # Lazy data with no address are loaded whole in order to be saved, up to this size.
 _LARGEST_COPY_BYTES = 2**28
-_REMEDY = "A matrix-free model needs them in order to transform. Restore them, or fit again."
 
 
 class TrainingData(Storable, Source):
@@ -28,22 +26,17 @@ class TrainingData(Storable, Source):
         self.options = dict(source.options) if self.location else {}
         self.recorded, self.checksum = fingerprint, str(summary.checksum)
         self.n_used = summary.n
-        self.copy: dict[str, np.ndarray] | None = None
+        self.values: Any = None
 
     @cached_property
     def source(self) -> Source:
         """The rows, opened on first use."""
-        if self.copy is None:
-            try:
-                return open_source(self.location, **self.options)
-            except (OSError, ValueError) as error:
-                raise self._refusal("are gone or cannot be read") from error
-        if "values" in self.copy:
-            return open_source(self.copy["values"])
-        from scipy.sparse import csr_array
-
-        parts = tuple(self.copy[name] for name in ("data", "indices", "indptr"))
-        return open_source(csr_array(parts, shape=self.shape))
+        if self.values is not None:
+            return unpacked(self.values, self.shape[1])
+        try:
+            return open_source(self.location, **self.options)
+        except (OSError, ValueError) as error:
+            raise TrainingDataError.at(self.location, GONE) from error
 
     def read(self, rows: slice, columns: slice = ALL) -> Any:
         return self.source.read(rows, columns)
@@ -63,18 +56,14 @@ class TrainingData(Storable, Source):
                 self.source = open_source(self.location, **self.options)
             found = summarise() if tuple(self.source.shape) == self.shape else None
         except (OSError, ValueError) as error:
-            raise self._refusal("are gone or cannot be read") from error
+            raise TrainingDataError.at(self.location, GONE) from error
         if found is None or (found.n, str(found.checksum)) != (self.n_used, self.checksum):
-            raise self._refusal("have changed since the fit")
+            raise TrainingDataError.at(self.location, CHANGED)
         self.recorded = fingerprint
-
-    def _refusal(self, cause: str) -> ValueError:
-        place = f" at {self.location}" if self.location else ""
-        return ValueError(f"The training data{place} {cause}. {_REMEDY}")
 
     def _state(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "source"}
-        if self.location is not None or self.copy is not None:
+        if self.location is not None or self.values is not None:
             return state
         size = self.shape[0] * self.source.row_bytes
         if not self.source.in_memory and size > _LARGEST_COPY_BYTES:
@@ -83,9 +72,4 @@ class TrainingData(Storable, Source):
                 f"array of {size_text(size)} has no address. Write it with hdmv.write, and fit "
                 "from that path."
             )
-        rows = self.read(slice(0, self.shape[0]))
-        if not self.source.sparse:
-            return state | {"copy": {"values": np.asarray(rows)}}
-        rows = rows.tocsr()
-        parts = {name: getattr(rows, name) for name in ("data", "indices", "indptr")}
-        return state | {"copy": parts}
+        return state | {"values": packed(self.source)}

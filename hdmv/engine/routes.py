@@ -22,9 +22,10 @@ ROUTES = {
 _EXACT = ("covariance", "gram")
 # Up to this width the covariance is quick, and its model needs no training data.
 _QUICK_WIDTH = 96
-# Past this many multiplications, an exact route takes minutes on sparse data that a few
-# products cross in seconds.
-_SPARSE_WORK = 1e13
+# An eigenproblem of a larger order takes minutes.
+_SLOW_ORDER = 8000
+# One stored entry, for one row and one term, costs as much as this part of the order cubed.
+_SPARSE_COST = 4
 _POLYNOMIALS = (
     "a polynomial method, which only estimates: MinimalVarianceWhitening (--method "
     "minimal-variance) with form A or C, or MinimalVarianceDistance"
@@ -44,7 +45,7 @@ def choose_route(source: Source, job: Job, request: Request) -> str:
     reason = _obstacle("matrix-free" if is_free else candidates[0], source, job, request)
     for route in preferred:
         if not _obstacle(route, source, job, request):
-            kind = "exact too" if route in _EXACT else "an estimate"
+            kind = "exact" if route in _EXACT else "an estimate"
             raise ValueError(f"{reason} These data can take route='{route}', which is {kind}.")
     if request.basis == "cholesky" and not _obstacle("gram", source, job, Request()):
         raise ValueError(f"{reason} Cholesky needs that matrix, and method='zca' does not.")
@@ -59,6 +60,11 @@ def find_spectrum(source: Source, job: Job, request: Request) -> Spectrum:
     return _module(choose_route(source, job, request)).fit(source, job, request)
 
 
+def needs_polynomial(route: str) -> str:
+    """Say that an estimating route cannot run a method."""
+    return f"The {route} route cannot give this method's exact result. It takes {_POLYNOMIALS}."
+
+
 def _module(route: str) -> Any:
     return import_module(f"hdmv.engine.{ROUTES[route]}")
 
@@ -70,7 +76,10 @@ def _preferences(source: Source, request: Request) -> list[str]:
     if width > n_rows and request.basis != "cholesky":
         routes.insert(0 if width > _QUICK_WIDTH else 1, "gram")
     if request.polynomial_terms is not None:
-        is_slow = source.sparse and min(n_rows, width) * n_rows * width > _SPARSE_WORK
+        # The estimate must win even if the model is then applied to all of its training rows.
+        order = min(n_rows, width)
+        applying = _SPARSE_COST * request.polynomial_terms * n_rows * source.n_stored
+        is_slow = source.sparse and order > _SLOW_ORDER and order**3 > applying
         routes.insert(0 if is_slow else len(routes), "matrix-free")
     return routes
 
@@ -83,5 +92,5 @@ def _obstacle(route: str, source: Source, job: Job, request: Request) -> str | N
             return "The gram route never forms the d x d matrix that Cholesky whitening factors."
         return _module(route).obstacle(source.shape, job)
     if request.polynomial_terms is None:
-        return f"The {route} route cannot give this method's exact result. It takes {_POLYNOMIALS}."
+        return needs_polynomial(route)
     return _module(route).obstacle(source.shape, job, request)

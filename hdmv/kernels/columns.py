@@ -10,6 +10,7 @@ import numpy as np
 from hdmv.kernels.jit import kernel, strict_kernel
 from hdmv.kernels.sparse import entries
 from hdmv.kernels.tiles import require_finite, tiles
+from hdmv.kernels.wide_sparse import cell_bits
 
 _ROW_KEY, _COLUMN_KEY = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
 _MIXER, _HALF = np.uint64(0xBF58476D1CE4E5B9), np.uint64(32)
@@ -60,8 +61,7 @@ class SummariseColumns:
 
 @kernel
 def _cell_hash(value: float, row: Any, column: int) -> Any:
-    mixed = np.float64(value).view(np.uint64)
-    mixed = (mixed ^ (mixed >> _HALF)) + row * _ROW_KEY + np.uint64(column) * _COLUMN_KEY
+    mixed = cell_bits(value) + row * _ROW_KEY + np.uint64(column) * _COLUMN_KEY
     mixed = (mixed ^ (mixed >> _HALF)) * _MIXER
     return mixed ^ (mixed >> _HALF) if value != 0 else np.uint64(0)
 
