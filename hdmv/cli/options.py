@@ -15,14 +15,14 @@ from click.core import ParameterSource
 Callback = Callable[..., Any]
 
 
-def option(*flags: str, **attributes: Any) -> Any:
-    """Declare a dataclass field that an option fills; `attributes` are Click's."""
-    return field(metadata={"flags": flags, "attributes": attributes})
+def option(flag: str, *aliases: str, **attributes: Any) -> Any:
+    """Declare a dataclass field that the option `flag` fills; `attributes` are Click's."""
+    return field(metadata={"flag": flag, "aliases": aliases, "attributes": attributes})
 
 
 def option_group(name: str, group: type[Any]) -> Callable[[Callback], Callback]:
     """Add the options of the dataclass `group` to a command, which gets them as `name`."""
-    options = [each for each in fields(group) if "flags" in each.metadata]
+    options = [each for each in fields(group) if "flag" in each.metadata]
 
     def decorate(function: Callback) -> Callback:
         @wraps(function)
@@ -31,7 +31,8 @@ def option_group(name: str, group: type[Any]) -> Callable[[Callback], Callback]:
             return function(**values, **{name: chosen})
 
         for each in reversed(options):
-            click.option(*each.metadata["flags"], each.name, **each.metadata["attributes"])(gather)
+            flags = (each.metadata["flag"], *each.metadata["aliases"])
+            click.option(*flags, each.name, **each.metadata["attributes"])(gather)
         return gather
 
     return decorate
