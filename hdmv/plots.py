@@ -12,13 +12,12 @@ from hdmv.estimators.base import SpectralEstimator
 from hdmv.estimators.inspection import Inspection, inspect, scores_by_k
 from hdmv.estimators.outliers import OutlierDetector
 from hdmv.estimators.whitening import BaseWhitening
+from hdmv.extras import require
 from hdmv.io.source import ALL
 from hdmv.spectral.covariance_rules import to_correlation
 
-try:
-    from matplotlib.figure import Figure
-except ImportError as error:
-    raise ImportError("Plots need Matplotlib: pip install 'hdmv[plot]'") from error
+require("matplotlib", "plot", "Plotting")
+from matplotlib.figure import Figure  # noqa: E402
 
 __all__ = ["correlations", "distance_histogram", "overview", "score_by_k", "spectrum"]
 

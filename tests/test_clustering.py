@@ -1,6 +1,9 @@
+from itertools import product
+
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse
 from helpers import random_split, unreadable
 from scipy.spatial.distance import cdist
 from sklearn import cluster, datasets
@@ -47,11 +50,37 @@ def test_a_store_larger_than_the_sample_converges_under_any_chunking(rng, tmp_pa
     X = blobs(40_000, 70, 3)[0].astype(np.float32)
     hdmv.write(X, tmp_path / "x.zarr", chunks=(3000, 40))
     expected = cluster.KMeans(3, n_init=3, tol=0, random_state=0).fit(X.astype(float))
-    for data in tmp_path / "x.zarr", da.from_array(X, chunks=(random_split(rng, len(X), 9), 70)):
-        model = KMeans(3).fit(data)
+    lazy = da.from_array(X, chunks=(random_split(rng, len(X), 9), 70))
+    for data, memory in product((tmp_path / "x.zarr", lazy), (None, "50MB")):
+        model = KMeans(3, memory=memory).fit(data)
         assert model.inertia_ == pytest.approx(expected.inertia_) and model.n_iter_ <= 3
         assert adjusted_rand_score(model.predict(data).compute(), expected.labels_) == 1
         np.testing.assert_array_equal(model.labels_, model.predict(X))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16, np.uint8])
+def test_skipping_settled_rows_equals_full_passes(dtype, rng):
+    X = np.asfortranarray(200 * rng.random((70_000, 4))).astype(dtype)
+    held = KMeans(12, n_init=1).fit(X)
+    squares = cdist(X, held.cluster_centers_, "sqeuclidean")
+    np.testing.assert_array_equal(held.labels_, squares.argmin(axis=1))
+    assert held.inertia_ == pytest.approx(squares.min(axis=1).sum(), rel=1e-10)
+    start = held.cluster_centers_ + 9
+    held, streamed = (KMeans(12, init=start, memory=size).fit(X) for size in (None, "2MB"))
+    np.testing.assert_allclose(held.cluster_centers_, streamed.cluster_centers_)
+
+
+@pytest.mark.parametrize("shape", [(900, 40), (60, 700)])
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_sparse_rows_cluster_as_dense_ones(shape, offset, rng):
+    classes = rng.integers(0, 3, (shape[0], 1))
+    X = rng.poisson(np.where(np.arange(shape[1]) % 3 == classes, 1, 0.01)).astype(float)
+    X[:, 0] += offset
+    expected, found = KMeans(3).fit(X), KMeans(3).fit(scipy.sparse.csr_array(X))
+    assert hdmv.purity(classes[:, 0], found.labels_) > 0.99
+    assert found.inertia_ == pytest.approx(expected.inertia_)
+    np.testing.assert_array_equal(found.labels_, expected.labels_)
+    np.testing.assert_array_equal(found.predict(scipy.sparse.csr_array(X)), found.labels_)
 
 
 def test_momentum_reaches_what_lloyd_does_on_shapeless_data(rng):

@@ -7,12 +7,12 @@ from typing import Any
 
 import click
 
-from hdmv.cli.job import Job
-from hdmv.cli.options import given, option, refuse_options
+from hdmv.cli.job import Job, compressor_option, job_command
+from hdmv.cli.options import Callback, given, option, option_group, refuse_options
 from hdmv.cli.report import Report
 
 #: For each method: its class, and the parameters that its options set.
-_METHODS = {
+METHODS = {
     "minimal-variance": ("MinimalVarianceDistance", ("k", "alpha")),
     "mahalanobis": ("MahalanobisDistance", ()),
     "simplicial": ("SimplicialDistance", ("k", "delta", "n_simplices")),
@@ -27,9 +27,9 @@ class DistanceOptions:
 
     method: str | None = option(
         "--method",
-        type=click.Choice(list(_METHODS)),
+        type=click.Choice(list(METHODS)),
         metavar="METHOD",
-        help=f"One of {', '.join(_METHODS)}.  [default: minimal-variance]",
+        help=f"One of {', '.join(METHODS)}.  [default: minimal-variance]",
     )
     k: int | None = option(
         "--k",
@@ -70,7 +70,7 @@ class DistanceOptions:
         parameters = self._parameters()
         samples = "delta" in parameters or "n_simplices" in parameters
         method = self.method or ("simplicial" if samples else "minimal-variance")
-        name, accepted = _METHODS[method]
+        name, accepted = METHODS[method]
         unused = [_FLAGS[key] for key in _PARAMETERS if key not in accepted]
         refuse_options(*unused, reason=f"with the {method} distance")
         import hdmv
@@ -85,6 +85,43 @@ class DistanceOptions:
 _FLAGS = {each.name: each.metadata["flag"] for each in fields(DistanceOptions)}
 
 
+def distance_command(function: Callback) -> Callback:
+    """Give a command IN, OUT and the options that fit a distance or apply a saved model."""
+    for decorate in reversed(
+        [
+            click.argument("path", metavar="IN"),
+            click.argument("target", metavar="OUT"),
+            option_group("distance", DistanceOptions),
+            click.option("--save-model", metavar="PATH", help="Keep the fitted model here."),
+            click.option(
+                "--model", "saved", metavar="PATH", help="Apply this model instead of fitting one."
+            ),
+            compressor_option,
+            job_command,
+        ]
+    ):
+        function = decorate(function)
+    return function
+
+
+def opened(
+    job: Job, path: str, target: str, save_model: str | None, saved: str | None
+) -> tuple[Any, Report]:
+    """Open IN, check the targets, and begin the report."""
+    source, report = job.open(path, targets=[target, save_model], model=saved), Report()
+    report.add_array("input", path, source)
+    if model_path := saved or save_model:
+        report.add_model(model_path)
+    return source, report
+
+
+def reword(command: click.Command, **helps: str) -> None:
+    """Replace the help of shared options that mean something else in this command."""
+    for parameter in command.params:
+        if isinstance(parameter, click.Option) and parameter.name in helps:
+            parameter.help = helps[parameter.name]
+
+
 def refuse_distance_options(*more_flags: str) -> None:
     """Refuse the options that a saved model would ignore."""
     flags = *_FLAGS.values(), "--route", "--save-model", *more_flags
@@ -94,7 +131,7 @@ def refuse_distance_options(*more_flags: str) -> None:
 def add_distance(report: Report, model: Any) -> None:
     """Add a line that names a distance and its parameters."""
     kind, settings = type(model).__name__, model.get_params(deep=False)
-    methods = {name: (method, keys) for method, (name, keys) in _METHODS.items()}
+    methods = {name: (method, keys) for method, (name, keys) in METHODS.items()}
     method, keys = methods.get(kind, (kind, ()))
     shown = {key: settings[key] for key in keys}
     if shown.get("delta") == 2:

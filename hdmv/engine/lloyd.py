@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import count, pairwise
 from typing import Any
 
@@ -16,9 +15,10 @@ import numpy as np
 
 from hdmv.engine.blocks import map_rows, reduce_rows
 from hdmv.engine.plan import Footprint, Job
+from hdmv.engine.threads import mapping, threads_for
 from hdmv.io.source import Source
 from hdmv.kernels.nearest import Nearest, Tally, Tracker, centred_in_float32, strip_height
-from hdmv.kernels.starts import descend, seeds
+from hdmv.kernels.starts import descend, seeds, sparse_seeds
 from hdmv.kernels.tiles import TILE_BYTES, kernel_ready
 
 # Starts are compared once they are this near to settled. Only the best goes on.
@@ -27,8 +27,8 @@ _START_TOLERANCE = 1e-4
 _SAME_INERTIA, _NO_GAIN = 1e-9, 1e-24
 # Up to this many rows, their inner products cost less than a few starts in all their columns.
 _FEW_ROWS = 1024
-# The work that repays a thread, and what a row costs beside its products.
-_PRODUCTS_PER_THREAD, _PRODUCTS_PER_ROW = 2**20, 64
+# What a row costs beside its products with the centres.
+_PRODUCTS_PER_ROW = 64
 _TILES_IN_THE_BUDGET = 16
 
 Assign = Callable[[np.ndarray], Tally]
@@ -58,21 +58,20 @@ def nearest_labels(source: Source, centres: np.ndarray, job: Job) -> np.ndarray:
     return map_rows(source, Nearest(centres), job, (), np.int32, footprint=needs, missing=-1)
 
 
-def best_start(
-    sample: np.ndarray, n_clusters: int, starts: Starts, max_iter: int, job: Job
-) -> np.ndarray:
-    """Give the centres of least inertia that k-means++ starts reach on rows in memory."""
-    is_wide = starts.most > 1 and len(sample) <= min(_FEW_ROWS, sample.shape[1] // 4)
-    rows = kernel_ready(_in_few_columns(sample, job) if is_wide else sample)
-    _, centred, lengths = centred_in_float32(rows)
-
-    def start(chances: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        centres = rows[seeds(rows, centred, lengths, chances)].astype(np.float64)
-        return *descend(rows, centres, max_iter, _START_TOLERANCE), centres
-
+def best_start(sample: Any, n_clusters: int, starts: Starts, max_iter: int, job: Job) -> np.ndarray:
+    """Give the centres of least inertia that k-means++ starts reach on dense or CSR rows."""
+    is_dense, (n_rows, width) = isinstance(sample, np.ndarray), sample.shape
+    is_wide = is_dense and starts.most > 1 and n_rows <= min(_FEW_ROWS, width // 4)
+    if is_dense:
+        rows = kernel_ready(_in_few_columns(sample, job) if is_wide else sample)
+        start = partial(_dense_start, rows, *centred_in_float32(rows)[1:], max_iter)
+    else:
+        rows = sample.astype(np.float64)
+        rows.sum_duplicates()
+        start = partial(_sparse_start, rows, max_iter)
     shape = starts.most, n_clusters, 2 + int(math.log(n_clusters))
     least, inertias = np.inf, []
-    with _mapping(min(starts.enough, _threads_for(rows, n_clusters, job))) as mapped:
+    with mapping(min(starts.enough, _threads_for(rows, n_clusters, job))) as mapped:
         for inertia, *found in mapped(start, np.random.default_rng(starts.seed).random(shape)):
             if inertia < least * (1 - _SAME_INERTIA):
                 least, (labels, centres) = inertia, found
@@ -88,6 +87,21 @@ def best_start(
     return np.array([(part if len(part) else sample).mean(axis=0, dtype=float) for part in parts])
 
 
+def _dense_start(rows: Any, centred: Any, lengths: Any, max_iter: int, chances: Any) -> tuple:
+    centres = rows[seeds(rows, centred, lengths, chances)].astype(np.float64)
+    return *descend(rows, centres, max_iter, _START_TOLERANCE), centres
+
+
+def _sparse_start(rows: Any, max_iter: int, chances: np.ndarray) -> tuple:
+    centres = sparse_seeds(rows, chances)
+    for _ in range(max_iter):
+        found = Nearest(centres)(rows)
+        centres, inertia = centres + found.steps, found.inertia - found.gain
+        if found.gain <= _START_TOLERANCE * inertia:
+            break
+    return inertia, None, centres
+
+
 def _in_few_columns(rows: np.ndarray, job: Job) -> np.ndarray:
     """Give rows with the same distances between them, in as many columns as there are rows."""
     step = max(256, TILE_BYTES // (16 * len(rows)))
@@ -101,7 +115,7 @@ def _in_few_columns(rows: np.ndarray, job: Job) -> np.ndarray:
         return total
 
     bands = np.array_split(rows, _threads_for(rows, 1, job), axis=1)
-    with _mapping(len(bands)) as mapped:
+    with mapping(len(bands)) as mapped:
         products = sum(mapped(products_of, bands))
     products[np.diag_indices_from(products)] += 1e-13 * products.trace() or 1.0
     return np.linalg.cholesky(products)
@@ -125,26 +139,12 @@ def tracking(rows: np.ndarray, centres: np.ndarray, job: Job) -> Iterator[Assign
     n_parts = _threads_for(rows, len(centres), job)
     edges = [len(rows) * part // n_parts for part in range(n_parts + 1)]
     trackers = [Tracker(rows[start:stop], centres) for start, stop in pairwise(edges)]
-    with _mapping(n_parts) as mapped:
+    with mapping(n_parts) as mapped:
         yield lambda centres: reduce(operator.add, mapped(lambda each: each(centres), trackers))
 
 
-def _threads_for(rows: np.ndarray, n_clusters: int, job: Job) -> int:
-    products = len(rows) * (rows.shape[1] * n_clusters + _PRODUCTS_PER_ROW)
-    return max(1, min(job.threads, products // _PRODUCTS_PER_THREAD))
-
-
-@contextmanager
-def _mapping(n_threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
-    """Give a ``map`` on threads. A step here is too short to repay a task graph."""
-    if n_threads == 1:
-        yield map
-        return
-    pool = ThreadPoolExecutor(n_threads)
-    try:
-        yield pool.map
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _threads_for(rows: Any, n_clusters: int, job: Job) -> int:
+    return threads_for(rows.size * n_clusters + rows.shape[0] * _PRODUCTS_PER_ROW, job)
 
 
 def lloyd(
@@ -158,8 +158,7 @@ def lloyd(
     means, streak, promised, tol = centres, 0, np.inf, max(tol, _NO_GAIN)
     for n_iter in range(1, max_iter + 2):
         found = assign(centres)
-        steps = found.steps
-        gain = float(np.vdot(found.pulls, steps))
+        steps, gain = found.steps, found.gain
         if n_iter > max_iter or (gain <= tol * found.inertia and found.counts.all()):
             break
         if streak > 1 and found.inertia > promised:
@@ -170,14 +169,15 @@ def lloyd(
             means, streak = _refilled(means, found.counts, sample), 0
             if np.array_equal(means, centres):  # There are too few distinct rows.
                 break
-        momentum = streak / (streak + 3) if found.counts.sum() > len(sample) else 0.0
+        momentum = streak / (streak + 3) if found.counts.sum() > sample.shape[0] else 0.0
         centres, streak = means + momentum * (means - earlier), streak + 1 if momentum else 1
     return Partition(centres, found, min(n_iter, max_iter))
 
 
-def _refilled(centres: np.ndarray, counts: np.ndarray, sample: np.ndarray) -> np.ndarray:
+def _refilled(centres: np.ndarray, counts: np.ndarray, sample: Any) -> np.ndarray:
     """Move each centre that has no rows to the row that is furthest from all others."""
     centres, filled = centres.copy(), counts > 0
+    sample = sample if isinstance(sample, np.ndarray) else sample.toarray()
     for empty in np.flatnonzero(~filled):
         labels = Nearest(centres[filled], keep_labels=True)(sample).labels[0]
         gaps = np.linalg.norm(sample - centres[filled][labels], axis=1)
@@ -195,4 +195,4 @@ def tile_footprint(row_bytes: int, n_rows: int, job: Job) -> Footprint:
 def _footprint(centres: np.ndarray, job: Job) -> Footprint:
     n_clusters, width = centres.shape
     tile = tile_footprint(4 * (n_clusters + width), strip_height(n_clusters, width), job)
-    return Footprint(tile.per_row + 12, tile.per_task + 3 * centres.nbytes, 2 * centres.nbytes)
+    return Footprint(tile.per_row + 12, tile.per_task + 4 * centres.nbytes, 2 * centres.nbytes)

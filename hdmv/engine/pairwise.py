@@ -11,13 +11,14 @@ from hdmv.engine.blocks import as_dask, map_rows
 from hdmv.engine.linear import MatrixOperator
 from hdmv.engine.plan import Footprint, Job
 from hdmv.engine.spectrum import Operator
+from hdmv.engine.threads import mapping, threads_for
 from hdmv.io.dask_source import DaskSource
 from hdmv.io.source import ALL, ArraySource, Source, unmasked
 from hdmv.kernels.blas import one_blas_thread
 from hdmv.kernels.pairwise import DistancesTo
 
 # A square block of a lazy result then takes 32 MB.
-_BLOCK_SIDE = 2048
+_BLOCK_SIDE, _BAND = 2048, 256
 
 
 def pairwise(first: Source, second: Source, embedding: Operator, job: Job) -> Any:
@@ -27,7 +28,9 @@ def pairwise(first: Source, second: Source, embedding: Operator, job: Job) -> An
     if first.lazy or second.lazy:
         return _lazy_pairwise(first, second, embedding, job, matrix, dtype)
     rows = embedding(_in_float64(first), job)
-    others = rows if second is first else embedding(_in_float64(second), job)
+    if second is first:
+        return _between_all(rows, first.read(ALL), job, matrix, dtype)
+    others = embedding(_in_float64(second), job)
     return map_rows(
         ArraySource(rows),
         DistancesTo(others, second.read(ALL), matrix),
@@ -38,6 +41,23 @@ def pairwise(first: Source, second: Source, embedding: Operator, job: Job) -> An
         footprint=Footprint(per_row=8),
         check=False,
     )
+
+
+def _between_all(rows: np.ndarray, raw: Any, job: Job, matrix: Any, dtype: np.dtype) -> np.ndarray:
+    """Measure each pair once, so that the result is exactly symmetric."""
+    out = np.empty((len(rows), len(rows)), dtype)
+
+    def fill(top: int) -> None:
+        band, below = slice(top, top + _BAND), slice(top + _BAND, None)
+        DistancesTo(rows[top:], raw[top:], matrix)(rows[band], out[band, top:], raw[band])
+        out[below, band] = out[band, below].T
+        out[band, band] = np.minimum(out[band, band], out[band, band].T)
+
+    tops = range(0, len(rows), _BAND)
+    n_threads = min(threads_for(out.size * rows.shape[1] // 8, job), max(1, len(tops)))
+    with one_blas_thread(), mapping(n_threads) as mapped:
+        list(mapped(fill, tops))
+    return out
 
 
 def _lazy_pairwise(

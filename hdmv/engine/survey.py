@@ -11,7 +11,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from hdmv.engine.blocks import map_rows, reduce_rows
 from hdmv.engine.cluster import active_client
@@ -50,13 +49,13 @@ def survey(
     size: int = 0,
     seed: int = 0,
     summarise: Any = None,
-    dtype: DTypeLike = np.float64,
+    as_stored: bool = False,
 ) -> tuple[Any, Source]:
     """Summarise the complete rows, and give about ``size`` of them, or all if there are fewer.
 
-    The sample is in memory, as ``dtype``, if it fits, and must not be changed. Else it is a view
-    of the source, which may include incomplete rows. The summary is a `ColumnSummary`, or what
-    ``summarise`` gives.
+    If the sample fits, it is in memory and must not be changed. It is dense float64, unless
+    ``as_stored``. Else it is a view of the source, which may include incomplete rows. The summary
+    is a `ColumnSummary`, or what ``summarise`` gives.
     """
     n_rows, width = source.shape
     wanted = min(size, n_rows)
@@ -72,6 +71,12 @@ def survey(
     if is_short:
         gather = _Gather(gather.summarise, _draw(n_rows, enlarged, seed))
         columns, parts = gather.run(source, job, wanted)
+    if source.sparse:
+        from scipy.sparse import vstack
+
+        rows = vstack(parts, format="csr")
+        return columns, ArraySource(rows if as_stored else rows.astype(np.float64).toarray())
+    dtype = source.dtype if as_stored else np.float64
     if sum(map(len, parts)) == n_rows and _is_plain_array(source):
         values = np.ascontiguousarray(source.read(ALL), dtype).view()
         values.flags.writeable = False
@@ -176,4 +181,4 @@ class _Gather:
             rows = block[places[present[places] == wanted]]
         else:
             rows = block if len(wanted) == len(present) else block[wanted - present[0]]
-        return summary, [rows if isinstance(rows, np.ndarray) else rows.toarray()]
+        return summary, [rows]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import Any, Self
 
@@ -149,11 +150,10 @@ class KMeans(ClusterMixin, Estimator):
                 f"Starting {self.n_clusters:,} clusters needs about {needed} of memory, and the "
                 f"budget is {size_text(job.memory)}. Raise memory."
             )
-        size, dtype = sample_size(width), np.dtype(float)
-        if self.distance is None:
-            size, dtype = min(size, _MOST_SAMPLE_VALUES // width), source.dtype
+        is_euclidean, seed = self.distance is None, fixed_seed(self.random_state)
+        size = min(sample_size(width), _MOST_SAMPLE_VALUES // width if is_euclidean else n_rows)
         size = min(room, max(size, _SAMPLE_ROWS_PER_CLUSTER * self.n_clusters))
-        extent, rows = survey(source, job, size, fixed_seed(self.random_state), block_extent, dtype)
+        extent, rows = survey(source, job, size, seed, block_extent, as_stored=is_euclidean)
         self._require_rows(min(extent.n, rows.shape[0]))
         if not np.abs([extent.low, extent.high]).max() < 1e140:
             raise ValueError("The values are too large to square in float64. Scale the data down.")
@@ -169,8 +169,8 @@ class KMeans(ClusterMixin, Estimator):
     def _start(self, sample: np.ndarray, n_rows: int, job: Job) -> np.ndarray:
         most = enough = self.n_init
         if isinstance(most, str):
-            cheap = _PRODUCTS_FOR_STARTS // (sample.size * self.n_clusters)
-            most = min(max(cheap, n_rows // len(sample)), _MOST_STARTS)
+            cheap = _PRODUCTS_FOR_STARTS // (math.prod(sample.shape) * self.n_clusters)
+            most = min(max(cheap, n_rows // sample.shape[0]), _MOST_STARTS)
             enough = _AGREEING_STARTS if self.distance is None else most
         starts = lloyd.Starts(int(most), int(enough), fixed_seed(self.random_state))
         return lloyd.best_start(sample, self.n_clusters, starts, int(self.max_iter), job)
@@ -179,7 +179,7 @@ class KMeans(ClusterMixin, Estimator):
         n_rows = source.shape[0]
         start = self._start(sample, n_rows, job) if start is None else start
         is_held = isinstance(source, ArraySource) and not (source.sparse or self.n_omitted_)
-        if len(sample) + self.n_omitted_ == n_rows:
+        if not source.sparse and len(sample) + self.n_omitted_ == n_rows:
             assigning = lloyd.tracking(sample, start, job)
         elif is_held and n_rows <= job.memory // _BUDGET_PER_LABEL:
             assigning = lloyd.tracking(source.read(ALL), start, job)

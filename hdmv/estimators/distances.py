@@ -97,8 +97,11 @@ class QuadraticDistance(OneToOneFeatureMixin, TransformerMixin, SpectralEstimato
             Lazy if either input is. Equal rows are exactly 0 apart.
         """
         first = self._open(A)
-        second = first if B is None else self._open(B)
-        return pairwise(first, second, self._embedding, self._job())
+        second = first if B is None or B is A else self._open(B)
+        embedding = self._embedding
+        if not self.gains_.outside and 2 * (self.rank_ or np.inf) < self.n_features_in_:
+            embedding = self.spectrum_.operator(self.gains_.roots(), "pca")  # Fewer columns.
+        return pairwise(first, second, embedding, self._job())
 
     def transform(self, X: Any) -> Any:
         """Embed rows, so that the Euclidean distance between them is this distance.

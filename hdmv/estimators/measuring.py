@@ -62,7 +62,7 @@ def fit_to_part(template: Any, part: Source | Moments, spreads: np.ndarray) -> A
 
     A column that is constant in the part is standardised by its spread in the whole.
     """
-    model = clone(template).fit(part)
+    model = copy.copy(template).fit(part)
     if is_quadratic(model) and model.spectrum_.scale is not None:
         constant = _constant_columns(model.spectrum_)
         if constant.any():

@@ -10,17 +10,20 @@ have moved that far, its label stands and it is not read again (Hamerly's bound)
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from hdmv.kernels.jit import kernel
+from hdmv.kernels.sparse import entries
 from hdmv.kernels.tiles import kernel_ready, require_finite, tiles
 
 _FLOAT32_ROUNDING = 2.0**-24
 #: Beyond these squared sizes, float32 products may overflow or lose digits.
 FLOAT32_SMALLEST, FLOAT32_LARGEST = 1e-30, 1e36
+# Sparse rows are not centred, so a square under this share of their size has cancelled.
+_SPARSE_DOUBT = 1e-7
 # Running sums keep the rounding of their largest value, so they start afresh after such a fall.
 _STEEPEST_FALL = 1e-4
 
@@ -36,10 +39,15 @@ class Tally:
     #: The rows' labels, block by block, if they were asked for.
     labels: list[np.ndarray]
 
-    @property
+    @cached_property
     def steps(self) -> np.ndarray:
         """The way from each centre to the mean of its rows."""
         return self.pulls / np.maximum(self.counts, 1)[:, None]
+
+    @property
+    def gain(self) -> float:
+        """The inertia that those steps would save."""
+        return float(np.vdot(self.pulls, self.steps))
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(
@@ -79,16 +87,35 @@ class Nearest:
 
     centres: np.ndarray
     keep_labels: bool = False
-    checks_values = True
+    checks_values = accepts_sparse = True
 
-    def __call__(self, block: np.ndarray, out: np.ndarray | None = None) -> Tally:
-        labels = np.empty(len(block), np.int32) if out is None else out
+    def __call__(self, block: Any, out: np.ndarray | None = None) -> Tally:
+        labels = np.empty(block.shape[0], np.int32) if out is None else out
         centres = np.require(self.centres, float, ("C", "W"))
         labels[:], (n_clusters, width) = -1, centres.shape
         n_summed = n_clusters if out is None else 0
         sums = np.zeros(n_summed, np.int64), np.zeros((n_summed, width))
-        inertia = _sweep(block, centres, np.zeros(n_clusters), labels, np.zeros(len(block)), *sums)
+        if isinstance(block, np.ndarray):
+            inertia = _sweep_afresh(block, centres, labels, *sums)
+        else:
+            inertia = _sweep_sparse(block, centres, labels, *sums)
         return Tally(*sums, inertia, [labels] if self.keep_labels else [])
+
+
+def _sweep_afresh(block: Any, centres: np.ndarray, labels: np.ndarray, *sums: Any) -> float:
+    return _sweep(block, centres, np.zeros(len(centres)), labels, np.zeros(len(block)), *sums)
+
+
+def _sweep_sparse(block: Any, centres: np.ndarray, labels: Any, counts: Any, pulls: Any) -> float:
+    squares = np.einsum("ij,ij->i", centres, centres)
+    inertia = _assign_sparse(*entries(block), centres.T.copy(), squares, labels, counts, pulls)
+    pulls -= counts[:, None] * centres[: len(counts)]
+    doubtful, height = np.flatnonzero(labels < 0), strip_height(*centres.shape)
+    for rows in (doubtful[start : start + height] for start in range(0, len(doubtful), height)):
+        found = labels[rows]
+        inertia += _sweep_afresh(block[rows].toarray(), centres, found, counts, pulls)
+        labels[rows] = found
+    return inertia
 
 
 def _sweep(
@@ -185,6 +212,43 @@ def reassign(
                     change -= _add_row(rows, i, centres, labels[i], -1, counts, pulls)
             labels[i] = label
     return change
+
+
+@kernel
+def _assign_sparse(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    by_column: np.ndarray,
+    squares: np.ndarray,
+    labels: np.ndarray,
+    counts: np.ndarray,
+    totals: np.ndarray,
+) -> float:
+    """Label and add up the rows whose inner products are decisive. The others keep their -1."""
+    inertia, products = 0.0, np.empty(len(squares))
+    for i in range(len(labels)):
+        length, label, near, far = 0.0, 0, np.inf, np.inf
+        for k in range(len(squares)):
+            products[k] = 0.0
+        for at in range(starts[i], starts[i + 1]):
+            value, column = np.float64(values[at]), columns[at]
+            length += value * value
+            for k in range(len(squares)):
+                products[k] += value * by_column[column, k]
+        for k in range(len(squares)):
+            squared = length + squares[k] - 2 * products[k]
+            if squared < near:
+                label, near, far = k, squared, near
+            elif squared < far:
+                far = squared
+        if min(near, far - near) > _SPARSE_DOUBT * (length + squares[label]) and near < np.inf:
+            labels[i], inertia = label, inertia + near
+            if len(counts):
+                counts[label] += 1
+                for at in range(starts[i], starts[i + 1]):
+                    totals[label, columns[at]] += values[at]
+    return inertia
 
 
 @kernel

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from hdmv.kernels.jit import kernel
@@ -34,15 +36,44 @@ def seeds(
             for j in range(width):
                 candidates[t, j] = centred[drawn[t], j]
         products = np.dot(candidates[: n_trials if k else 1], centred.T)
-        best, least = 0, np.inf
+        left = np.empty(len(products))
         for t in range(len(products)):
-            left = _shorten(rows, lengths, drawn[t], products[t], gaps, trials[t])
-            if left < least * (1 - _NEAR):
-                best, least = t, left
+            left[t] = _shorten(rows, lengths, drawn[t], products[t], gaps, trials[t])
+        best = _first_least(left)
         chosen[k] = drawn[best]
         for i in range(n_rows):
             gaps[i] = trials[best, i]
     return chosen
+
+
+def sparse_seeds(rows: Any, chances: np.ndarray) -> np.ndarray:
+    """Give, as a dense array, the rows of a float64 CSR array that `seeds` would choose."""
+    # Only a column that is stored in every row can be far from 0 beside its spread.
+    moved, is_full = (
+        rows.copy(),
+        np.bincount(rows.indices, minlength=rows.shape[1]) == rows.shape[0],
+    )
+    moved.data -= (rows[:1].toarray()[0] * is_full)[rows.indices]
+    lengths, gaps, chosen = moved.power(2).sum(axis=1), np.ones(rows.shape[0]), []
+    for line in (chances[0, :1], *chances[1:]):
+        totals = gaps.cumsum()
+        drawn = [_first_above(totals, chance * totals[-1]) for chance in line]
+        squares = lengths[drawn, None] + lengths - 2 * (moved @ moved[drawn].toarray().T).T
+        trials = squares.clip(0, gaps if chosen else None)
+        best = _first_least(trials.sum(axis=1))
+        gaps, chosen = trials[best], [*chosen, drawn[best]]
+    return rows[chosen].toarray()
+
+
+@kernel
+def _first_least(values: np.ndarray) -> int:
+    """Find the first value that rounding cannot tell from the least."""
+    least, at = np.inf, 0
+    for value in values:
+        least = min(least, value)
+    while values[at] > least * (1 + _NEAR):
+        at += 1
+    return at
 
 
 @kernel

@@ -7,7 +7,7 @@ from scipy.linalg import toeplitz
 
 # A correlation matrix whose least eigenvalue is further below 0 than this is indefinite.
 _ROUNDING = 1e-10
-_HIGHEST_FLOOR = 0.5
+_HIGHEST_FLOOR, _BAND = 0.5, 64
 
 
 def shrunk(covariance: np.ndarray, shrinkage: float) -> np.ndarray:
@@ -37,7 +37,12 @@ def oas_shrinkage(covariance: np.ndarray, n_rows: int) -> float:
 def _level_and_spread(covariance: np.ndarray) -> tuple[float, float]:
     """Give the mean variance, and the squared distance of ``covariance / it`` from the identity."""
     level = float(covariance.diagonal().mean())
-    return level, float(np.sum((covariance / level - np.eye(len(covariance))) ** 2))
+    spread = 0.0
+    for top in range(0, len(covariance), _BAND):  # A band stays in cache.
+        band = covariance[top : top + _BAND] / level
+        band[np.arange(len(band)), np.arange(top, top + len(band))] -= 1
+        spread += float(np.einsum("ij,ij", band, band))
+    return level, spread
 
 
 def banded(covariance: np.ndarray, bandwidth: int) -> np.ndarray:

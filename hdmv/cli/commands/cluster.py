@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import click
 
-from hdmv.cli.distances import DistanceOptions, add_distance, refuse_distance_options
-from hdmv.cli.job import Job, compressor_option, job_command
-from hdmv.cli.options import option_group
+from hdmv.cli.distances import (
+    METHODS,
+    DistanceOptions,
+    add_distance,
+    distance_command,
+    opened,
+    refuse_distance_options,
+    reword,
+)
+from hdmv.cli.job import Job
 from hdmv.cli.report import Report, counted
 
 _MOST_SIZES = 20
 
 
 @click.command()
-@click.argument("path", metavar="IN")
-@click.argument("target", metavar="OUT")
 @click.option(
     "--clusters",
     "--n-clusters",
@@ -29,11 +34,7 @@ _MOST_SIZES = 20
     metavar="COUNT",
     help="Number of k-means++ starts, on a sample.  [default: up to 10]",
 )
-@option_group("distance", DistanceOptions)
-@click.option("--save-model", metavar="PATH", help="Keep the fitted model here.")
-@click.option("--model", "saved", metavar="PATH", help="Apply this model instead of fitting one.")
-@compressor_option
-@job_command
+@distance_command
 def cluster(
     job: Job,
     path: str,
@@ -45,10 +46,11 @@ def cluster(
     saved: str | None,
     compressor: str | None,
 ) -> Report:
-    """Group the rows of IN by K-means, and write their labels to the Zarr array OUT.
+    """Group the rows of IN by K-means.
 
     The distance is Euclidean unless you give --method, --k or another distance option. Each
-    cluster then has its own covariance and distance. Labels count from 0; an omitted row gets -1.
+    cluster then has its own covariance and distance. The Zarr array OUT gets the labels,
+    which count from 0; an omitted row gets -1.
     """
     from hdmv.estimators.clustering import KMeans
 
@@ -58,11 +60,7 @@ def cluster(
     else:
         refuse_distance_options("--clusters", "--starts")
         model = job.load_model(saved, KMeans, "K-means model")
-    source = job.open(path, targets=[target, save_model], model=saved)
-    report = Report()
-    report.add_array("input", path, source)
-    if model_path := saved or save_model:
-        report.add_model(model_path)
+    source, report = opened(job, path, target, save_model, saved)
     with report.timed(source):
         written = job.apply(
             source, target, model, model.predict, compressor=compressor, save_model=save_model
@@ -74,6 +72,9 @@ def cluster(
             add_distance(report, model.distance)
         _add_clusters(report, model.report(), on_input=saved is None)
     return report
+
+
+reword(cluster, method=f"One of {', '.join(METHODS)}.  [default: Euclidean]")
 
 
 def _add_clusters(report: Report, fit: dict, on_input: bool) -> None:
@@ -88,4 +89,5 @@ def _add_clusters(report: Report, fit: dict, on_input: bool) -> None:
     text = listed if len(sizes) <= _MOST_SIZES else f"from {min(sizes):,} to {max(sizes):,}"
     report.add("Clusters", f"{len(sizes):,}")
     report.add("Sizes", text)
-    report.add("Inertia", f"{fit['inertia']:.6g}")
+    if report.values["method"] == "euclidean":  # Under their own distances, rows average 1.
+        report.add("Inertia", f"{fit['inertia']:.6g}")

@@ -6,26 +6,25 @@ from typing import Any
 
 import click
 
-from hdmv.cli.distances import DistanceOptions, add_distance, refuse_distance_options
+from hdmv.cli.distances import (
+    DistanceOptions,
+    add_distance,
+    distance_command,
+    opened,
+    refuse_distance_options,
+)
 from hdmv.cli.fit_report import _describe_rank, add_route
-from hdmv.cli.job import Job, compressor_option, job_command
-from hdmv.cli.options import option_group
+from hdmv.cli.job import Job
 from hdmv.cli.report import Report, counted
 
 
 @click.command()
-@click.argument("path", metavar="IN")
-@click.argument("target", metavar="OUT")
-@option_group("options", DistanceOptions)
-@click.option("--save-model", metavar="PATH", help="Keep the fitted model here.")
-@click.option("--model", "saved", metavar="PATH", help="Apply this model instead of fitting one.")
-@compressor_option
-@job_command
+@distance_command
 def distance(
     job: Job,
     path: str,
     target: str,
-    options: DistanceOptions,
+    distance: DistanceOptions,
     save_model: str | None,
     saved: str | None,
     compressor: str | None,
@@ -35,12 +34,8 @@ def distance(
     The Zarr store OUT gets one distance for each row: the distance itself, not its square. With
     --model, the centre and the spread are those of the model's training data.
     """
-    model = options.build(job) if saved is None else _load(job, saved)
-    source = job.open(path, targets=[target, save_model], model=saved)
-    report = Report()
-    report.add_array("input", path, source)
-    if model_path := saved or save_model:
-        report.add_model(model_path)
+    model = distance.build(job) if saved is None else _load(job, saved)
+    source, report = opened(job, path, target, save_model, saved)
     with report.timed(source):
         written = job.apply(
             source, target, model, model.distance, compressor=compressor, save_model=save_model

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from hdmv.cli.distances import reword
 from hdmv.cli.job import Job, job_command
 from hdmv.cli.report import Report
 
@@ -60,6 +61,9 @@ def inspect(job: Job, path: str, plot: Path | None, max_k: int) -> Report:
             plots.overview(found).savefig(plot)
             report.add("Plot", click.format_filename(plot), plot=str(plot))
     return report
+
+
+reword(inspect, nan_policy="Stop at a NaN or infinity, or count such rows.  [default: omit]")
 
 
 def _check_picture(path: Path, overwrite: bool) -> None:

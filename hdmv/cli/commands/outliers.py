@@ -7,9 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hdmv.cli.distances import DistanceOptions, add_distance, refuse_distance_options
-from hdmv.cli.job import Job, compressor_option, job_command
-from hdmv.cli.options import given, option_group, refuse_options
+from hdmv.cli.distances import (
+    DistanceOptions,
+    add_distance,
+    distance_command,
+    opened,
+    refuse_distance_options,
+    reword,
+)
+from hdmv.cli.job import Job
+from hdmv.cli.options import given, refuse_options
 from hdmv.cli.report import Report, counted
 
 if TYPE_CHECKING:
@@ -24,8 +31,6 @@ _SHARE = click.FloatRange(0, 0.5)
 
 
 @click.command()
-@click.argument("path", metavar="IN")
-@click.argument("target", metavar="OUT")
 @click.option("--contamination", type=_SHARE, metavar="SHARE", help="Flag this share of the rows.")
 @click.option(
     "--false-alarm-rate",
@@ -46,11 +51,7 @@ _SHARE = click.FloatRange(0, 0.5)
     metavar="COUNT",
     help="Number of worst rows to list.  [default: 10]",
 )
-@option_group("distance", DistanceOptions)
-@click.option("--save-model", metavar="PATH", help="Keep the fitted model here.")
-@click.option("--model", "saved", metavar="PATH", help="Apply this model instead of fitting one.")
-@compressor_option
-@job_command
+@distance_command
 def outliers(
     job: Job,
     path: str,
@@ -78,11 +79,7 @@ def outliers(
     else:
         refuse_distance_options("--contamination", "--false-alarm-rate", "--trim")
         model = job.load_model(saved, OutlierDetector, "detector of outliers")
-    source = job.open(path, targets=[target, save_model], model=saved)
-    report = Report()
-    report.add_array("input", path, source)
-    if model_path := saved or save_model:
-        report.add_model(model_path)
+    source, report = opened(job, path, target, save_model, saved)
     with report.timed(source):
         options = {"compressor": compressor, "save_model": save_model, "settings": _COLUMNS}
         written = job.apply(source, target, model, partial(_score_and_flag, model), **options)
@@ -90,6 +87,9 @@ def outliers(
         _add_fit(report, model)
         _add_findings(report, model, source, written, top)
     return report
+
+
+reword(outliers, standardize="Changes nothing here: the columns are always standardised.")
 
 
 def _score_and_flag(model: Any, source: Source) -> Any:
