@@ -12,7 +12,7 @@ import pytest
 import hdmv
 
 PACKAGE = Path(hdmv.__file__).parent
-LEAVES = {"storable", "dtypes", "buffers", "__version__"}
+LEAVES = {"storable", "dtypes", "buffers", "extras", "__version__"}
 BELOW_ESTIMATORS = {"engine", "io", "kernels", "spectral"}
 MAY_IMPORT = {
     "spectral": set(),
