@@ -1,4 +1,4 @@
-"""Whiten and group a store on a Dask cluster. This needs ``hdmv[cluster]``."""
+"""Whiten and group a store on a Dask cluster. This needs the ``cluster`` extra."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

@@ -1,3 +1,5 @@
+import cloudpickle
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -116,6 +118,17 @@ def test_chunks_and_memory_change_nothing(rng, tmp_path):
         assert isinstance(model.predict(data), da.Array)
         np.testing.assert_allclose(model.score_samples(data), expected.score_samples(X), rtol=1e-9)
         assert model.threshold_ == pytest.approx(expected.threshold_)
+
+
+def test_a_sample_that_stays_in_the_store_works_in_other_processes(tmp_path):
+    def on_copies(graph, keys, **_):
+        return dask.get(cloudpickle.loads(cloudpickle.dumps(graph)), keys)
+
+    X = correlated(4000)
+    hdmv.write(X, tmp_path / "x.zarr", chunks=(400, X.shape[1]))
+    with dask.config.set(scheduler=on_copies):
+        model = OutlierDetector(memory="200kB", max_iter=2).fit(tmp_path / "x.zarr")
+    assert model.threshold_ == pytest.approx(OutlierDetector(max_iter=2).fit(X).threshold_)
 
 
 def test_a_large_source_is_read_twice(rng):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hdmv.engine.blocks import map_rows, reduce_rows
+from hdmv.engine.blocks import as_dask, reduce_rows
 from hdmv.engine.cluster import active_client
 from hdmv.engine.plan import Footprint, Job
 from hdmv.engine.spectrum import require_rows
@@ -91,13 +91,8 @@ def in_memory(source: Source, job: Job) -> Source:
     )
     if isinstance(source, ArraySource) or source.sparse or active_client() or not is_small:
         return source
-    eager = source.changed(lazy=False)
-    values = map_rows(eager, _copy, job, source.shape[1:], source.dtype, check=False)
-    return ArraySource(np.asarray(values)).changed(columns=source.columns)
-
-
-def _copy(block: np.ndarray, out: np.ndarray) -> None:
-    out[:] = block
+    values = source.read(ALL) if source.in_memory else as_dask(source, job).compute()
+    return ArraySource(values).changed(columns=source.columns)
 
 
 def _is_plain_array(source: Source) -> bool:
@@ -113,9 +108,7 @@ def subset(rows: Source, chosen: np.ndarray) -> Source:
 
 
 class RowSubset(Source):
-    """The rows of a source that have the given, rising, numbers. Results are in memory."""
-
-    lazy = False
+    """The rows of a source that have the given, rising, numbers."""
 
     def __init__(self, whole: Source, numbers: np.ndarray) -> None:
         self.whole, self.numbers = whole, numbers

@@ -42,11 +42,12 @@ class Trimmer:
 
     def distances(self, model: Any, rows: Source) -> np.ndarray:
         """Give the distances of a sample's rows."""
-        return np.sqrt(squared_distances(model, rows, self.job))
+        return np.sqrt(np.asarray(squared_distances(model, rows, self.job)))
 
     def start(self, rows: Source, mean: np.ndarray) -> np.ndarray:
         """Give the rows' standardised Euclidean distances, or NaN for those that are omitted."""
-        return np.sqrt(map_rows(rows, _Standardised(mean, 1 / self.spreads), self.job, (), float))
+        squares = map_rows(rows, _Standardised(mean, 1 / self.spreads), self.job, (), float)
+        return np.sqrt(np.asarray(squares))
 
     def trim(
         self, rows: Source, found: np.ndarray, share: float, max_iter: int, slack: float
