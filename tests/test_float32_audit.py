@@ -14,7 +14,7 @@ MANY = 60_000
 @pytest.fixture
 def benign(rng):
     """Data on which float32 arithmetic is accurate enough."""
-    return rng.standard_normal((MANY, 64), dtype=np.float32)
+    return rng.standard_normal((MANY, 80), dtype=np.float32)
 
 
 def test_float32_is_used_only_where_it_can_be_checked(benign):
@@ -78,22 +78,22 @@ def constant_until_the_end(X, rng):
 
 def one_hot(X, rng):
     X[:, :20] = np.eye(20)[rng.integers(20, size=MANY)]
-    return 63
+    return 79
 
 
 def sorted_one_hot(X, rng):
-    X[:] = np.eye(64)[np.sort(rng.integers(64, size=MANY))]
-    return 63
+    X[:] = np.eye(80)[np.sort(rng.integers(80, size=MANY))]
+    return 79
 
 
 def one_hot_but_for_a_few_rows(X, rng):
-    X[:-5] = np.eye(64)[rng.integers(64, size=MANY - 5)]
+    X[:-5] = np.eye(80)[rng.integers(80, size=MANY - 5)]
     X[-5:] = 0
 
 
 def duplicate_column(X, rng):
     X[:, 9] = X[:, 30]
-    return 63
+    return 79
 
 
 def few_distinct_rows(X, rng):
@@ -122,7 +122,7 @@ def test_late_ill_conditioning_goes_back_to_float64(benign, rng):
 
 @pytest.mark.parametrize("condition", [1e2, 1e3, 1e4, 1e5, 1e6, 1e8])
 def test_white_on_both_sides_of_the_choice_of_precision(benign, condition):
-    mixing = with_spectrum(np.geomspace(1, 1 / condition, 64), 65)
+    mixing = with_spectrum(np.geomspace(1, 1 / condition, 80), 81)
     whitened((benign @ np.linalg.qr(mixing, mode="r") + 10).astype(np.float32))
 
 

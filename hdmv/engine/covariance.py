@@ -16,7 +16,8 @@ from hdmv.engine.run import near_data
 from hdmv.engine.spectrum import Request, require_rows
 from hdmv.io.readers import open_source
 from hdmv.io.source import Source
-from hdmv.kernels.moments import NARROW_WIDTH, Moments, audited_block_moments, block_moments
+from hdmv.kernels.moments import Moments, audited_block_moments, block_moments
+from hdmv.kernels.narrow import MOMENTS_WIDTH
 from hdmv.kernels.sparse import sparse_block_moments
 from hdmv.kernels.tiles import NonFiniteError
 
@@ -147,7 +148,7 @@ def _pilot_rows(source: Source) -> int:
     """Count the rows to try float32 on, or give 0 where it cannot pay."""
     n_rows, width = source.shape
     n_pilot = max(_LEAST_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN * width)
-    if output_dtype(source.dtype) != FLOAT32 or source.sparse or width <= NARROW_WIDTH:
+    if output_dtype(source.dtype) != FLOAT32 or source.sparse or width <= MOMENTS_WIDTH:
         return 0
     return n_pilot if n_rows >= _PILOTS_PER_PASS * n_pilot else 0
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from hdmv.kernels import narrow
 from hdmv.kernels.sparse import product_tiles
-from hdmv.kernels.tiles import centred_tiles
+from hdmv.kernels.tiles import centred_tiles, kernel_ready, require_finite, tiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,12 @@ class AffineMap:
         if not isinstance(block, np.ndarray):
             for rows, product in product_tiles(block, self.centre, self.matrix):
                 out[rows] = product if self.offset is None else product + self.offset
+            return
+        is_narrow = max(self.matrix.shape) <= narrow.PRODUCT_WIDTH
+        if is_narrow and self.offset is None and out.flags.c_contiguous:
+            centre, matrix = kernel_ready(self.centre), kernel_ready(self.matrix)
+            for rows, tile in tiles(block):
+                require_finite(narrow.multiply(tile, centre, matrix, out[rows]))
             return
         for rows, centred in centred_tiles(block, self.centre, self.matrix.dtype):
             if self.offset is None:

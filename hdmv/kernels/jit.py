@@ -20,6 +20,11 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         return numba.njit(**_OPTIONS | options)(function)
 
 
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a part of kernels that is compiled into each of them."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
+
+
 def strict_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a kernel whose arithmetic must run in the order written."""
     return kernel(function, fastmath=False)

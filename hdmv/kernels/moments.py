@@ -13,7 +13,6 @@ from hdmv.kernels.jit import kernel, strict_kernel
 from hdmv.kernels.tiles import centred_tiles, kernel_ready, require_finite, tiles
 from hdmv.storable import Storable
 
-NARROW_WIDTH = 48
 _CENTRE_SAMPLE = 128
 
 
@@ -83,7 +82,7 @@ def block_moments(block: np.ndarray) -> Moments:
     if not n_rows:
         return Moments.empty(width)
     centre, totals, gram = _rough_centre(block), np.zeros(width), np.zeros((width, width))
-    if width <= NARROW_WIDTH:
+    if width <= narrow.MOMENTS_WIDTH:
         for _, tile in tiles(block):
             narrow.add_moments(tile, centre, totals, gram)
         require_finite(totals)

@@ -1,89 +1,114 @@
-"""Fused kernels for few columns, where BLAS is far from its peak.
+"""Fused centring and products for few columns, where BLAS is far from its peak.
 
-Each centres a strip of rows into a transposed buffer, so that its loops run along the rows and
-vectorise whatever the width.
+Each kernel centres a strip of rows that fits the first cache, and multiplies it there. A vector
+may run on past a row's end into the next row. What comes of those lanes is dropped or overwritten.
 """
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from hdmv.kernels.jit import kernel, strict_kernel
+from hdmv.kernels.jit import inlined, kernel
+from hdmv.kernels.vectors import VECTOR_BYTES, add_multiple, load, prefetch, store, zeros
 
-STRIP = 256
-# Keeps the buffer's rows from sharing cache sets.
-_PITCH = STRIP + 8
-
-
-@kernel
-def strip_buffer(width: int, like: np.ndarray) -> np.ndarray:
-    """Make a buffer for `centre_strip`, padded with zero rows to a multiple of four."""
-    return np.zeros(((width + 3) // 4 * 4, _PITCH), like.dtype)
-
-
-@strict_kernel
-def centre_strip(strip: np.ndarray, centre: np.ndarray, buffer: np.ndarray) -> None:
-    """Write ``(strip - centre).T`` into the buffer."""
-    n_rows, width = strip.shape
-    in_fours = n_rows - n_rows % 4
-    # Four rows are read side by side, and fill one vector of each line.
-    for i in range(0, in_fours, 4):
-        a, b, c, d = strip[i], strip[i + 1], strip[i + 2], strip[i + 3]
-        # Unsigned indices spare a test for wrapping around.
-        at_a, at_b, at_c, at_d = np.uint64(i), np.uint64(i + 1), np.uint64(i + 2), np.uint64(i + 3)
-        for j in range(width):
-            shift = centre[j]
-            buffer[j, at_a] = a[j] - shift
-            buffer[j, at_b] = b[j] - shift
-            buffer[j, at_c] = c[j] - shift
-            buffer[j, at_d] = d[j] - shift
-    for i in range(in_fours, n_rows):
-        for j in range(width):
-            buffer[j, i] = strip[i, j] - centre[j]
+#: The most columns for which `add_moments` and `multiply` beat BLAS.
+MOMENTS_WIDTH, PRODUCT_WIDTH = 72, 40
+_STRIP_VALUES = 640
+# In values: one line of the cache, and how far ahead to ask for it.
+_CACHE_LINE, _AHEAD = 16, 2048
 
 
 @kernel
 def add_moments(tile: np.ndarray, centre: np.ndarray, totals: np.ndarray, gram: np.ndarray) -> None:
     """Add the centred tile's column sums to ``totals`` and its products to ``gram`` (upper)."""
-    width = tile.shape[1]
-    buffer = strip_buffer(width, gram)
-    sums = np.zeros((len(buffer), len(buffer)))
-    for start in range(0, len(tile), STRIP):
-        strip = tile[start : start + STRIP]
-        centre_strip(strip, centre, buffer)
-        for j in range(width):
-            line, total = buffer[j], 0.0
-            for i in range(len(strip)):
-                total += line[i]
-            totals[j] += total
-        for j in range(0, width, 4):
-            for k in range(j, width, 2):
-                _add_products(buffer, j, k, len(strip), sums)
+    width, values, lanes = len(centre), tile.reshape(-1), VECTOR_BYTES // 8
+    line, pitch = _strip_of(centre), (width + 7) // 8 * 8
+    centred, line_totals = np.zeros(len(line) + 8), np.zeros(len(line))
+    sums = np.zeros((pitch, pitch))
+    for start in range(0, len(values), len(line)):
+        strip = values[start : start + len(line)]
+        _centre(strip, line, centred, line_totals)
+        n_rows = len(strip) // width
+        for j in range(0, width, 8):
+            for k in range(j, width, lanes):
+                products = _eight_sums(centred, j, 1, width, centred, k, width, n_rows)
+                store(sums, j * pitch + k, pitch, products, True)
+    for i in range(len(line)):
+        totals[i % width] += line_totals[i]
     for j in range(width):
         for k in range(j, width):
             gram[j, k] += sums[j, k]
 
 
 @kernel
-def _add_products(buffer: np.ndarray, j: int, k: int, n_rows: int, sums: np.ndarray) -> None:
-    # Four lines against two: eight running sums fill the vector registers.
-    a0, a1, a2, a3 = buffer[j], buffer[j + 1], buffer[j + 2], buffer[j + 3]
-    b0, b1 = buffer[k], buffer[k + 1]
-    s00 = s01 = s10 = s11 = s20 = s21 = s30 = s31 = 0.0
-    for i in range(n_rows):
-        s00 += a0[i] * b0[i]
-        s01 += a0[i] * b1[i]
-        s10 += a1[i] * b0[i]
-        s11 += a1[i] * b1[i]
-        s20 += a2[i] * b0[i]
-        s21 += a2[i] * b1[i]
-        s30 += a3[i] * b0[i]
-        s31 += a3[i] * b1[i]
-    sums[j, k] += s00
-    sums[j, k + 1] += s01
-    sums[j + 1, k] += s10
-    sums[j + 1, k + 1] += s11
-    sums[j + 2, k] += s20
-    sums[j + 2, k + 1] += s21
-    sums[j + 3, k] += s30
-    sums[j + 3, k + 1] += s31
+def multiply(tile: np.ndarray, centre: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> float:
+    """Write ``(tile - centre) @ matrix``, and give the sum of the centred values.
+
+    All the arrays are C-contiguous, and the product has the matrix's precision.
+    """
+    (width, n_outputs), lanes = matrix.shape, VECTOR_BYTES // matrix.itemsize
+    values, results, line = tile.reshape(-1), out.reshape(-1), _strip_of(centre)
+    n_rows, pitch = len(line) // width, (n_outputs + lanes - 1) // lanes * lanes
+    padded = np.zeros((width, pitch), matrix.dtype)
+    for j in range(width):
+        for k in range(n_outputs):
+            padded[j, k] = matrix[j, k]
+    centred, line_totals = np.zeros(len(line), matrix.dtype), np.zeros(len(line))
+    product = np.empty(n_rows * n_outputs + lanes, matrix.dtype)
+    for first in range(0, len(tile), n_rows):
+        _centre(values[first * width : (first + n_rows) * width], line, centred, line_totals)
+        for i in range(0, n_rows, 8):
+            # Memory then works while the products do.
+            for at in range((first + i) * width, (first + i + 8) * width, _CACHE_LINE):
+                prefetch(values, at + _AHEAD)
+            for at in range((first + i) * n_outputs, (first + i + 8) * n_outputs, _CACHE_LINE):
+                prefetch(results, at + _AHEAD)
+            for k in range(pitch - lanes, -1, -lanes):  # Falling, so that overruns are replaced.
+                rows = _eight_sums(centred, i * width, width, 1, padded, k, pitch, width)
+                store(product, i * n_outputs + k, n_outputs, rows, False)
+        target = results[first * n_outputs : (first + n_rows) * n_outputs]
+        for j in range(len(target)):
+            target[j] = product[j]
+    total = 0.0
+    for j in range(len(line)):
+        total += line_totals[j]
+    return total
+
+
+@kernel
+def _strip_of(centre: np.ndarray) -> np.ndarray:
+    """Repeat the centre for each row of a strip, which has a multiple of eight."""
+    line = np.empty(max(2, _STRIP_VALUES // (8 * len(centre))) * 8 * len(centre))
+    for start in range(0, len(line), len(centre)):
+        for j in range(len(centre)):
+            line[start + j] = centre[j]
+    return line
+
+
+@inlined
+def _centre(strip: np.ndarray, line: np.ndarray, out: np.ndarray, totals: np.ndarray) -> None:
+    for j in range(len(strip)):
+        value = strip[j] - line[j]
+        out[j] = value
+        totals[j] += value
+
+
+@inlined
+def _eight_sums(
+    a: np.ndarray, at: int, gap: int, step: int, b: np.ndarray, b_at: int, b_step: int, depth: int
+) -> tuple[Any, ...]:
+    """Sum ``depth`` vectors of ``b`` in eight ways, by weights ``gap`` apart in ``a``."""
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zeros(b)
+    for i in range(depth):
+        vector, first = load(b, b_at + i * b_step), at + i * step
+        s0 = add_multiple(s0, a, first, vector)
+        s1 = add_multiple(s1, a, first + gap, vector)
+        s2 = add_multiple(s2, a, first + 2 * gap, vector)
+        s3 = add_multiple(s3, a, first + 3 * gap, vector)
+        s4 = add_multiple(s4, a, first + 4 * gap, vector)
+        s5 = add_multiple(s5, a, first + 5 * gap, vector)
+        s6 = add_multiple(s6, a, first + 6 * gap, vector)
+        s7 = add_multiple(s7, a, first + 7 * gap, vector)
+    return s0, s1, s2, s3, s4, s5, s6, s7

@@ -10,14 +10,13 @@ import numpy as np
 
 from hdmv.buffers import block_buffer
 from hdmv.dtypes import FLOAT32, FLOAT64
-from hdmv.kernels import blas
+from hdmv.kernels import blas, narrow
 from hdmv.kernels.jit import kernel
-from hdmv.kernels.narrow import STRIP, centre_strip, strip_buffer
 from hdmv.kernels.sparse_form import SparseForm
-from hdmv.kernels.tiles import centred_tiles, check_block, tiles
+from hdmv.kernels.tiles import centred_tiles, check_block, kernel_ready, tile_rows, tiles
 
-#: Up to this width a fused float64 kernel beats BLAS.
-FUSED_WIDTH = 20
+# Up to this width float32 saves too little to give up digits for.
+_EXACT_WIDTH = 20
 _LARGEST = float(np.finfo(FLOAT64).max)
 
 
@@ -37,7 +36,7 @@ class QuadraticForm:
     def of(cls, centre: np.ndarray, matrix: np.ndarray) -> QuadraticForm:
         """Give the form of any matrix, by a triangular factor if that takes less arithmetic."""
         width, n_outputs = matrix.shape
-        if width > FUSED_WIDTH and 2 * n_outputs < width:
+        if 2 * n_outputs < width:
             return cls(centre, np.ascontiguousarray(matrix))
         # QR keeps the accuracy that a Cholesky factor of ``matrix @ matrix.T`` would halve.
         triangle: Any = np.linalg.qr(matrix.T, mode="r")
@@ -54,13 +53,7 @@ class QuadraticForm:
             self._sparse(block, out)
             np.fmin(out, _LARGEST, out=out)
             return
-        if len(self.centre) <= FUSED_WIDTH:
-            for rows, tile in tiles(block):
-                _fused_squares(tile, self.centre, self.factor, out[rows])
-        else:
-            self._multiply(
-                block, out, self.factor if self.fast_factor is None else self.fast_factor
-            )
+        self._multiply(block, out, self.factor if self.fast_factor is None else self.fast_factor)
         if out.max() < np.inf:
             return
         overflowed = np.flatnonzero(~np.isfinite(out))
@@ -73,6 +66,13 @@ class QuadraticForm:
 
     def _multiply(self, block: np.ndarray, out: np.ndarray, factor: np.ndarray) -> None:
         width, n_outputs = factor.shape
+        if width <= narrow.PRODUCT_WIDTH:
+            product = np.empty((tile_rows(block), n_outputs), factor.dtype)
+            centre, factor = kernel_ready(self.centre), kernel_ready(factor)
+            for rows, tile in tiles(block):
+                narrow.multiply(tile, centre, factor, product[: len(tile)])
+                squared_lengths(product[: len(tile)], out[rows])
+            return
         for rows, tile in centred_tiles(block, self.centre, factor.dtype):
             if n_outputs == width:
                 shape = width, len(tile), 1.0, factor, width, tile, width
@@ -84,6 +84,8 @@ class QuadraticForm:
 
     def in_float32(self) -> QuadraticForm:
         """Give the twin that multiplies in float32, and in float64 for rows that overflow it."""
+        if len(self.centre) <= _EXACT_WIDTH:
+            return self
         return QuadraticForm(self.centre, self.factor, self.factor.astype(FLOAT32))
 
 
@@ -123,48 +125,3 @@ def squared_lengths(rows: np.ndarray, out: np.ndarray) -> None:
         for j in range(len(row)):
             total += np.float64(row[j]) * np.float64(row[j])
         out[i] = total
-
-
-@kernel
-def _fused_squares(
-    tile: np.ndarray, centre: np.ndarray, factor: np.ndarray, out: np.ndarray
-) -> None:
-    width = tile.shape[1]
-    buffer = strip_buffer(width, factor)
-    padded = np.zeros((len(buffer), len(buffer)))
-    for k in range(width):
-        for j in range(k + 1):
-            padded[k, j] = factor[k, j]
-    first, second = np.empty(STRIP), np.empty(STRIP)
-    for start in range(0, len(tile), STRIP):
-        strip, squares = tile[start : start + STRIP], out[start : start + STRIP]
-        centre_strip(strip, centre, buffer)
-        for i in range(len(squares)):
-            squares[i] = first[i] = second[i] = 0.0
-        for j in range(0, width, 2):
-            for k in range(j - j % 4, width, 4):
-                _add_terms(buffer, padded, j, k, first, second, len(squares))
-            for i in range(len(squares)):
-                squares[i] += first[i] * first[i] + second[i] * second[i]
-                first[i] = second[i] = 0.0
-
-
-@kernel
-def _add_terms(
-    buffer: np.ndarray,
-    factor: np.ndarray,
-    j: int,
-    k: int,
-    first: np.ndarray,
-    second: np.ndarray,
-    n_rows: int,
-) -> None:
-    # Four columns into two outputs: their eight coefficients stay in the vector registers.
-    x0, x1, x2, x3 = buffer[k], buffer[k + 1], buffer[k + 2], buffer[k + 3]
-    a0, a1, a2, a3 = factor[k, j], factor[k + 1, j], factor[k + 2, j], factor[k + 3, j]
-    j += 1
-    b0, b1, b2, b3 = factor[k, j], factor[k + 1, j], factor[k + 2, j], factor[k + 3, j]
-    for i in range(n_rows):
-        v0, v1, v2, v3 = x0[i], x1[i], x2[i], x3[i]
-        first[i] += a0 * v0 + a1 * v1 + a2 * v2 + a3 * v3
-        second[i] += b0 * v0 + b1 * v1 + b2 * v2 + b3 * v3
