@@ -9,11 +9,13 @@ import sys
 import tempfile
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import click
@@ -21,7 +23,7 @@ import numpy as np
 import zarr
 
 from benchmarks import harness
-from benchmarks.sweep_features import CLUSTERS, FEATURES, Task
+from benchmarks.sweep_features import CLUSTERS, FEATURES, LAZY_PEER, Task
 
 DTYPES = ("float32", "float64", "int16")
 DOORS = ("NumPy", "Dask", "path", "path, column chunks", "command")
@@ -74,15 +76,19 @@ class Cell:
         """One call for hdmv and one for each peer, each giving its result in memory."""
         feature = FEATURES[self.feature]
         X, y = make_data(self.shape, self.dtype, seed)
-        data = self._behind_door(X, folder / f"{self.shape}-{self.dtype}-{len(self.door)}.zarr")
+        name = f"{self.shape}-{self.dtype}-{len(self.door)}-{feature.counts}.zarr"
+        data = self._behind_door(abs(X) if feature.counts else X, folder / name)
+        eager = {name: task for name, task in feature.peers.items() if name != LAZY_PEER}
         if self.door == "command":
-            tools = ("hdmv", *feature.peers)
+            tools = ("hdmv", *eager)
             return {tool: partial(self._process, tool, data, folder) for tool in tools}
 
         def peer(task: Task) -> Any:
             return task(in_memory(data), y)
 
-        peers = {name: partial(peer, task) for name, task in feature.peers.items()}
+        peers = {name: partial(peer, task) for name, task in eager.items()}
+        if self.door == "Dask" and LAZY_PEER in feature.peers:
+            peers[LAZY_PEER] = lambda: in_memory(feature.peers[LAZY_PEER](data, y))
         return {"hdmv": lambda: in_memory(feature.ours(data, y)), **peers}
 
     def _behind_door(self, X: Any, path: Path) -> Any:
@@ -152,12 +158,12 @@ def measure(cell: Cell, seed: int, folder: Path) -> tuple[float, list[str]]:
             times[name] = seconds
     n, d = make_data(cell.shape, cell.dtype, seed)[0].shape
     label = f"{cell.feature}, {cell.shape} {n:,} x {d:,} {cell.dtype}, {cell.door}"
-    row = [label, f"{1e3 * first:.1f} ms", f"{1e3 * ours:.1f} ms"]
+    row = [label, f"{1e3 * first:.1f} ms", f"{1e3 * ours:.2f} ms"]
     if not times:
         return np.inf, [*row, "none", "", ""]
     best = min(times, key=times.__getitem__)
     ratio = times[best] / ours
-    return ratio, [*row, best, f"{1e3 * times[best]:.1f} ms", f"{ratio:.2f} x"]
+    return ratio, [*row, best, f"{1e3 * times[best]:.2f} ms", f"{ratio:.2f} x"]
 
 
 @click.command(context_settings={"show_default": True})
@@ -179,20 +185,23 @@ def main(
     print(harness.describe_machine("scikit-learn", "scikit-learn-intelex", "faiss-cpu"), end="\n\n")
     warnings.simplefilter("ignore")
     chosen = cells(features or list(FEATURES), doors or list(DOORS), seed, every_dtype)
-    results = []
+    results = {}
     with tempfile.TemporaryDirectory() as scratch:
         if cold:
             os.environ["NUMBA_CACHE_DIR"] = scratch
         for cell in sorted(chosen, key=lambda cell: (cell.shape, cell.dtype)):
             if not shapes or cell.shape in shapes:
-                results.append(measure(cell, seed, Path(scratch)))
-                click.echo(" | ".join(results[-1][1]), err=True)
-    harness.print_table(HEADER, [row for _, row in sorted(results)])
-    ratios = np.array([ratio for ratio, _ in results])
-    print(
-        f"{(ratios < 1).sum()} of {len(ratios)} cells are slower than a peer; the median ratio is"
-    )
-    print(f"{np.median(ratios):.2f}.")
+                results[cell] = measure(cell, seed, Path(scratch))
+                click.echo(" | ".join(results[cell][1]), err=True)
+    harness.print_table(HEADER, [row for _, row in sorted(results.values())])
+    groups = defaultdict(list)
+    for cell, (ratio, _) in results.items():
+        groups[cell.shape, cell.door].append(ratio)
+    summary = [
+        [", ".join(group), str(len(each)), str(sum(r < 1 for r in each)), f"{median(each):.2f} x"]
+        for group, each in sorted(groups.items())
+    ]
+    harness.print_table(("input", "cells", "slower than a peer", "median ratio"), summary)
 
 
 if __name__ == "__main__":

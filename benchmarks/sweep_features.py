@@ -4,6 +4,7 @@ A task takes the data and their class labels. Libraries are imported inside it, 
 process loads only its own.
 """
 
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -14,7 +15,9 @@ import numpy as np
 Task = Callable[[Any, np.ndarray], Any]
 DENSE, NARROW = ("tiny", "tall", "wide"), ("tiny", "tall")
 CLUSTERS = COMPONENTS = 4
-PROJECTED = 200
+PROJECTED = QUERIES = 200
+#: The one peer that is given a Dask array, and not all the data in memory.
+LAZY_PEER = "dask-ml"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Feature:
     command: tuple[str, ...] = ()
     #: Whether a result is right. Without it, every peer is taken to be.
     is_right: Callable[[np.ndarray], bool] | None = None
+    #: Whether it needs values that are not negative.
+    counts: bool = False
 
 
 def estimator(name: str, then: str | None, *arguments: Any, **keywords: Any) -> Task:
@@ -104,8 +109,41 @@ def _faiss_kmeans(X: Any, y: np.ndarray) -> np.ndarray:
     return model.assign(X)[1]
 
 
-def _hdmv(function: str) -> Task:
-    return lambda X, y: getattr(import_module("hdmv"), function)(X)
+def _function(name: str) -> Task:
+    return lambda X, y: pkgutil.resolve_name(name)(X)
+
+
+def _numpy_covariance(X: Any, y: np.ndarray) -> np.ndarray:
+    return np.cov(X.T if isinstance(X, np.ndarray) else X.toarray().T)
+
+
+def _numpy_spectrum(X: Any, y: np.ndarray) -> np.ndarray:
+    return np.linalg.eigvalsh(_numpy_covariance(X, y))
+
+
+def _numpy_correspondence(X: Any, y: np.ndarray) -> np.ndarray:
+    rows, columns = X.sum(axis=1, dtype=float), X.sum(axis=0, dtype=float)
+    scaled = X / np.sqrt(rows)[:, None] / np.sqrt(columns)
+    axes = np.linalg.eigh(scaled.T @ scaled)[1][:, -3:-1]
+    return X @ (axes * np.sqrt(columns.sum() / columns)[:, None]) / rows[:, None]
+
+
+def _numpy_sample(X: Any, y: np.ndarray) -> np.ndarray:
+    return X[:, np.sort(np.random.default_rng(0).choice(X.shape[1], PROJECTED, replace=False))]
+
+
+def _pairwise(X: Any, y: np.ndarray) -> Any:
+    import hdmv
+
+    rows = hdmv.read(X) if isinstance(X, str) else X
+    return hdmv.MahalanobisDistance().fit(X).pairwise(X, np.asarray(rows[:QUERIES]))
+
+
+def _sklearn_pairwise(X: Any, y: np.ndarray) -> np.ndarray:
+    from sklearn.metrics import euclidean_distances
+
+    scores = _numpy_scores(X, y)
+    return euclidean_distances(scores, scores[:QUERIES])
 
 
 def _cca(name: str) -> Task:
@@ -129,11 +167,12 @@ def _peers(then: str | None, name: str, *arguments: Any, **keywords: Any) -> dic
 _BOTH = "fit_transform"
 FEATURES = {
     "whiten": Feature(
-        _hdmv("whiten"),
+        _function("hdmv.whiten"),
         {
             **_peers(_BOTH, "decomposition.PCA", whiten=True),
             "NumPy": _numpy_scores,
             "faiss": _faiss_whiten,
+            LAZY_PEER: estimator("dask_ml.decomposition.PCA", _BOTH, whiten=True),
         },
         (*DENSE, "sparse"),
         ("whiten",),
@@ -144,11 +183,24 @@ FEATURES = {
         {"NumPy": _numpy_polynomial},
         command=("whiten", "--k", "5"),
     ),
-    "moments": Feature(
-        _hdmv("moments"),
-        {"NumPy": lambda X, y: np.cov(X.T if isinstance(X, np.ndarray) else X.toarray().T)},
-        (*NARROW, "sparse"),
+    "simplicial whitening": Feature(
+        estimator("hdmv.SimplicialWhitening", _BOTH), {"NumPy": _numpy_polynomial}
     ),
+    "minimal-variance scaling": Feature(
+        estimator("hdmv.MinimalVarianceScaler", _BOTH), {"NumPy": _numpy_polynomial}
+    ),
+    "moments": Feature(
+        _function("hdmv.moments"), {"NumPy": _numpy_covariance}, (*NARROW, "sparse")
+    ),
+    **{
+        label: Feature(_function(name), {"NumPy": _numpy_spectrum})
+        for label, name in [
+            ("rank", "hdmv.estimate_rank"),
+            ("Wasserstein score", "hdmv.scores:wasserstein"),
+            ("inspect", "hdmv.inspect"),
+        ]
+    },
+    "pairwise": Feature(_pairwise, {"scikit-learn": _sklearn_pairwise}),
     "Mahalanobis": Feature(
         estimator("hdmv.MahalanobisDistance", "distance"),
         {
@@ -175,10 +227,30 @@ FEATURES = {
     "K-means": Feature(
         estimator("hdmv.KMeans", "fit_predict", CLUSTERS),
         {**_peers("fit_predict", "cluster.KMeans", CLUSTERS), "faiss": _faiss_kmeans},
+        DENSE,
+        ("cluster", "--clusters", str(CLUSTERS)),
     ),
-    "Ledoit-Wolf": Feature(
-        estimator("hdmv.covariance.LedoitWolf", None),
-        {"scikit-learn": estimator("sklearn.covariance.LedoitWolf", None)},
+    **{
+        name: Feature(
+            estimator(f"hdmv.covariance.{name}", None),
+            {"scikit-learn": estimator(f"sklearn.covariance.{name}", None)},
+        )
+        for name in ("LedoitWolf", "OAS")
+    },
+    "sparse projection": Feature(
+        estimator("hdmv.RandomProjection", _BOTH, PROJECTED, kind="sparse"),
+        {
+            "scikit-learn": estimator(
+                "sklearn.random_projection.SparseRandomProjection",
+                _BOTH,
+                PROJECTED,
+                dense_output=True,
+            )
+        },
+        ("wide", "sparse"),
+    ),
+    "variable sample": Feature(
+        estimator("hdmv.VariableSampler", _BOTH, PROJECTED), {"NumPy": _numpy_sample}, ("wide",)
     ),
     "projection": Feature(
         estimator("hdmv.RandomProjection", _BOTH, PROJECTED),
@@ -195,6 +267,22 @@ FEATURES = {
         _peers(_BOTH, "decomposition.PCA", COMPONENTS),
         (*DENSE, "sparse"),
     ),
+    "classical scaling": Feature(
+        estimator("hdmv.multivariate.ClassicalMDS", _BOTH), _peers(_BOTH, "decomposition.PCA", 2)
+    ),
+    "correspondence": Feature(
+        estimator("hdmv.multivariate.CorrespondenceAnalysis", _BOTH),
+        {"NumPy": _numpy_correspondence},
+        counts=True,
+    ),
+    "copula": Feature(
+        estimator("hdmv.multivariate.GaussianCopula", _BOTH),
+        {
+            "scikit-learn": estimator(
+                "sklearn.preprocessing.QuantileTransformer", _BOTH, output_distribution="normal"
+            )
+        },
+    ),
     "factor analysis": Feature(*same_name("FactorAnalysis", "decomposition", None, 2)),
     "ICA": Feature(*same_name("FastICA", "decomposition", None, COMPONENTS, random_state=0)),
     "graphical lasso": Feature(*same_name("GraphicalLasso", "covariance", None)),
@@ -203,4 +291,8 @@ FEATURES = {
     ),
     "LDA": Feature(*same_name("LinearDiscriminantAnalysis", "discriminant_analysis", "predict")),
     "QDA": Feature(*same_name("QuadraticDiscriminantAnalysis", "discriminant_analysis", "predict")),
+    "RDA": Feature(
+        estimator("hdmv.multivariate.RegularizedDiscriminantAnalysis", "predict"),
+        same_name("QuadraticDiscriminantAnalysis", "discriminant_analysis", "predict")[1],
+    ),
 }

@@ -97,7 +97,7 @@ def duplicate_column(X, rng):
 
 
 def few_distinct_rows(X, rng):
-    X[:] = X[rng.integers(66, size=MANY)]
+    X[:] = X[rng.integers(82, size=MANY)]
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, in_blocks])
