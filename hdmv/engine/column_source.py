@@ -23,8 +23,8 @@ from hdmv.io.source import ALL, Source, unmasked
 #: Data in memory are shared between threads from this size up.
 SHARED_BYTES = 2**21
 _LEAST_WIDTH = 256
-# A block may grow to this size to take in whole chunks.
-_LARGEST_BLOCK_BYTES = 4 * BLOCK_BYTES
+# A block may grow to this size to take in whole chunks. A write holds about twelve of them.
+_LARGEST_BLOCK_BYTES = 40 * 2**20
 # Chunks that are decoded at one time for a copy, with their compressed forms, stay within this.
 _DECODING_BYTES = 2**29
 # Mapping more files than this for each block costs more than a copy.
