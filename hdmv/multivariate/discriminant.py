@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin, clone
 
+from hdmv.buffers import block_buffer
 from hdmv.dtypes import FLOAT64
 from hdmv.engine.blocks import map_rows, reduce_rows
 from hdmv.engine.plan import Footprint
+from hdmv.kernels.jit import strict_kernel
 from hdmv.kernels.moments import Moments
 from hdmv.multivariate.base import Tool, restored
 from hdmv.multivariate.labels import classes_of, open_labels
@@ -165,7 +167,7 @@ class _Finished:
     checks_values = True
 
     def __call__(self, block: np.ndarray, out: np.ndarray) -> None:
-        scores = np.empty((len(block), self.n_classes))
+        scores = block_buffer((len(block), self.n_classes), FLOAT64)
         self.scores(block, scores)
         out[:] = self.finish(scores)
 
@@ -175,7 +177,7 @@ class _MostProbable:
     classes: np.ndarray
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        return self.classes[scores.argmax(axis=1)]
+        return self.classes.take(_subtract_largest(scores))
 
 
 def _log_odds(scores: np.ndarray) -> np.ndarray:
@@ -183,7 +185,35 @@ def _log_odds(scores: np.ndarray) -> np.ndarray:
 
 
 def _probabilities(scores: np.ndarray) -> np.ndarray:
-    return softmax(scores, axis=1)
+    _subtract_largest(scores)
+    _divide_by_sums(np.exp(scores, out=scores))
+    return scores
+
+
+# NumPy's reductions along a few classes cost several times as much as the scores themselves.
+@strict_kernel
+def _subtract_largest(scores: np.ndarray) -> np.ndarray:
+    """Take each row's largest entry from the row, and give where it was."""
+    places = np.empty(len(scores), np.intp)
+    for i in range(len(scores)):
+        place, largest = 0, scores[i, 0]
+        for j in range(1, scores.shape[1]):
+            place += (j - place) * (scores[i, j] > largest)
+            largest = max(largest, scores[i, j])
+        for j in range(scores.shape[1]):
+            scores[i, j] -= largest
+        places[i] = place
+    return places
+
+
+@strict_kernel
+def _divide_by_sums(rows: np.ndarray) -> None:
+    for i in range(len(rows)):
+        total = 0.0
+        for j in range(rows.shape[1]):
+            total += rows[i, j]
+        for j in range(rows.shape[1]):
+            rows[i, j] /= total
 
 
 def _log_probabilities(scores: np.ndarray) -> np.ndarray:
