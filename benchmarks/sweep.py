@@ -23,7 +23,7 @@ import numpy as np
 import zarr
 
 from benchmarks import harness
-from benchmarks.sweep_features import CLUSTERS, FEATURES, LAZY_PEER, Task
+from benchmarks.sweep_features import CLUSTERS, FEATURES, LAZY_PEER, NARROW, Task
 
 DTYPES = ("float32", "float64", "int16")
 DOORS = ("NumPy", "Dask", "path", "path, column chunks", "command")
@@ -79,6 +79,8 @@ class Cell:
         name = f"{self.shape}-{self.dtype}-{len(self.door)}-{feature.counts}.zarr"
         data = self._behind_door(abs(X) if feature.counts else X, folder / name)
         eager = {name: task for name, task in feature.peers.items() if name != LAZY_PEER}
+        if self.shape == "wide" and self.feature != "K-means":
+            eager.pop("intelex", None)  # Its PCA forms the d x d matrix, of many gigabytes.
         if self.door == "command":
             tools = ("hdmv", *eager)
             return {tool: partial(self._process, tool, data, folder) for tool in tools}
@@ -87,7 +89,7 @@ class Cell:
             return task(in_memory(data), y)
 
         peers = {name: partial(peer, task) for name, task in eager.items()}
-        if self.door == "Dask" and LAZY_PEER in feature.peers:
+        if self.door == "Dask" and self.shape in NARROW and LAZY_PEER in feature.peers:
             peers[LAZY_PEER] = lambda: in_memory(feature.peers[LAZY_PEER](data, y))
         return {"hdmv": lambda: in_memory(feature.ours(data, y)), **peers}
 

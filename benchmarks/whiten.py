@@ -10,11 +10,12 @@ import click
 import numpy as np
 import zarr
 
-from benchmarks import harness
+from benchmarks import chart, harness
 from benchmarks.harness import Dataset, Run
 from benchmarks.whiten_tools import TOOLS
 
 SHAPES = ("wide", "narrow", "int16", "float32")
+CHARTED = ("hdmv", "dask", "sklearn", "intelex")
 DRAWN_BYTES = 1e9
 WHITE_TOLERANCE = 1e-3
 CHECK_VALUES = 8_000_000
@@ -106,8 +107,10 @@ def table_row(label: str, run: Run, ours: Run | None) -> list[str]:
     ]
 
 
-def compare(contest: Contest, tools: list[str], repeats: int, patience: float) -> bool:
-    """Print one dataset's table. True unless a tool failed or hdmv's output is not white."""
+def compare(
+    contest: Contest, tools: list[str], repeats: int, patience: float
+) -> tuple[dict[str, Run], bool]:
+    """Print one dataset's table. Give the runs, and whether all worked and hdmv's was white."""
     print(f"### {contest.dataset}\n", flush=True)
     runs: dict[str, Run] = {}
     rows, sound = [], True
@@ -132,7 +135,7 @@ def compare(contest: Contest, tools: list[str], repeats: int, patience: float) -
     if {"hdmv", "floor"} <= runs.keys():
         distance = runs["hdmv"].seconds / runs["floor"].seconds
         print(f"hdmv takes {distance:.2f} times as long as the floor.\n", flush=True)
-    return sound
+    return runs, sound
 
 
 def subset_option(flag: str, choices: tuple[str, ...]) -> Callable[..., Any]:
@@ -157,6 +160,7 @@ def subset_option(flag: str, choices: tuple[str, ...]) -> Callable[..., Any]:
     default=6.0,
     help="Stop a peer once it has run this many times as long as hdmv. 0 waits.",
 )
+@click.option("--chart", "chart_path", type=click.Path(path_type=Path), help="Draw the times here.")
 @harness.folder_option
 def main(
     shapes: list[str],
@@ -165,15 +169,20 @@ def main(
     repeats: int,
     seed: int,
     patience: float,
+    chart_path: Path | None,
     folder: Path,
 ) -> None:
     """Whiten zstd Zarr to uncompressed Zarr with hdmv and its peers, each in its own process."""
     print(harness.describe_machine("scikit-learn", "scikit-learn-intelex", "dask-ml"), end="\n\n")
-    sound = True
+    sound, panels = True, {}
     for shape in shapes:
         with tempfile.TemporaryDirectory() as empty_cache:
             contest = Contest(datasets(seed)[shape].scaled(scale), folder, empty_cache)
-            sound &= compare(contest, tools, repeats, patience)
+            runs, worked = compare(contest, tools, repeats, patience)
+        sound &= worked
+        panels[str(contest.dataset)] = {TOOLS[n].label: runs[n] for n in runs if n in CHARTED}
+    if chart_path:
+        chart.draw(panels, WHITE_TOLERANCE, chart_path)
     if not sound:
         raise click.ClickException("a tool failed, or hdmv's output was not white")
 

@@ -77,7 +77,7 @@ def map_rows(
     dtype, shape = np.dtype(dtype), (source.shape[0], *row_shape)
     blocks = _Blocks(source, along, job, footprint, math.prod(row_shape) * dtype.itemsize)
     policy = job.nan_policy if check else None
-    result = None if source.lazy or blocks.supplied else np.empty(shape, dtype)
+    result = np.empty(shape, dtype) if blocks.in_memory and not source.lazy else None
     step = MapStep(
         function, blocks.readable, policy, source.columns, row_shape, dtype, missing, result
     )

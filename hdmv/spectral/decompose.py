@@ -75,7 +75,7 @@ def decompose(
     if not varying.all():
         covariance, floor = covariance[np.ix_(varying, varying)], floor[varying]
     direct = _direct(covariance, floor) if n_rows > len(covariance) else None
-    eigenvalues, axes, whitener, loadings = direct or _scaled(covariance, floor)
+    eigenvalues, axes, whitener, loadings = direct or _scaled(covariance, floor, n_rows)
     # As in scikit-learn, the largest entry of each axis is positive.
     signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(eigenvalues))])
 
@@ -123,10 +123,22 @@ def _direct(covariance: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]
     return eigenvalues, axes, axes / spreads, (axes * spreads).T
 
 
-def _scaled(covariance: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]:
+def _low_rank_eigh(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the eigenpairs that rounding leaves, in rising order, quickly if they are few."""
+    from scipy.linalg.lapack import dpstrf
+
+    triangle, pivots, rank, _ = dpstrf(correlation)
+    if 2 * rank > len(correlation):  # A regularised estimate has more rank than its rows.
+        return np.linalg.eigh(correlation)
+    _, roots, vectors = np.linalg.svd(np.triu(triangle[:rank]), full_matrices=False)
+    return roots[::-1] ** 2, vectors[::-1, np.argsort(pivots)].T
+
+
+def _scaled(covariance: np.ndarray, floor: np.ndarray, n_rows: int) -> tuple[np.ndarray, ...]:
     scales = np.sqrt(covariance.diagonal())
     correlation = covariance / scales / scales[:, None]
-    values, vectors = np.linalg.eigh(correlation)
+    is_low_rank = 2 * n_rows < len(correlation)
+    values, vectors = (_low_rank_eigh if is_low_rank else np.linalg.eigh)(correlation)
     kept = values > np.maximum(RANK_TOLERANCE * values[-1], (floor / scales**2) @ vectors**2)
     if not kept.any():
         raise ValueError("The data have no variance beyond the rounding of their dtype.")
@@ -134,7 +146,7 @@ def _scaled(covariance: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]
     root = (vectors * roots).T * scales
     rotation, spreads, axes = _svd(root)
     whitener = (vectors / roots) @ rotation  # For now, of the standardised columns.
-    if not kept.all():
+    if len(roots) < len(scales):
         projecting = axes / spreads * scales[:, None]
         allowed = max(PROJECTION_TOLERANCE, 2 * _off_white(whitener, correlation))
         if _off_white(projecting, correlation) <= allowed:
