@@ -62,6 +62,7 @@ SAVED = {
     "dressed id": with_column("id", ["#1", "#7", "#3", "#9", "#4"]),
     "R row names": with_column("", "vwxyz")[1:],
     "dates": with_column("day", [f"2024-01-0{i}" for i in range(1, 6)]),
+    "dates as numbers": with_column("Date", [45352, 45352, 45360, 45353, 45354]),
     "lines in quotes": with_column("note", ['"x\n1,2,y"', '5" nail', "", '"a,""b"""', "z"], True),
 }
 

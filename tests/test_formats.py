@@ -7,6 +7,9 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import h5py
@@ -194,6 +197,21 @@ def test_formats_are_read_from_s3(name, tmp_path, bucket, s3_options):  # noqa: 
     source = pickle.loads(pickle.dumps(opened))
     assert_array_equal(source.read(slice(5, 99)), X[5:99])
     assert source.fingerprint() == opened.fingerprint() is not None
+
+
+@pytest.mark.parametrize("name", ["v2.zarr", "x.npy", "x.csv"])
+def test_a_plain_web_server_is_read_and_its_password_not_kept(name, tmp_path):
+    SAVERS[name](tmp_path / name)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            url = f"http://me:hidden@127.0.0.1:{server.server_port}/{name}"
+            white = hdmv.whiten(url, tmp_path / "out.zarr", hdmv.Whitening())
+        finally:
+            server.shutdown()
+    assert_allclose(white, zca(X), 0, 1e-9)
+    assert "hidden" not in (tmp_path / "out.zarr" / "zarr.json").read_text()
 
 
 def test_fingerprint_follows_files_and_options(stored):

@@ -156,6 +156,7 @@ def test_bad_options_get_a_short_message(source, options, tmp_path, capsys, give
     [
         ("at s3://name:pa/ss@bucket/a.zarr: gone", "at s3://bucket/a.zarr: gone"),
         ("'https://host/a.zarr?X-Amz-Signature=abc&b=1'", "'https://host/a.zarr'"),
+        ("https://host/a.npy?token is gone", "https://host/a.npy is gone"),
         ("s3://bucket/part-?.npy and a@b", "s3://bucket/part-?.npy and a@b"),
         ("http://host:9000/me@work/a", "http://host:9000/me@work/a"),
     ],

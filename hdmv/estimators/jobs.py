@@ -184,7 +184,8 @@ def _restore(model: Estimator, folder: Folder, source: Source) -> bool:
             fitted = vars(read_stored(folder, standalone=False))
     except ValueError:  # A damaged copy costs another fit, and no more.
         return False
-    vars(model).update({name: fitted[name] for name in fitted if name not in _RESOURCES})
+    for name in fitted.keys() - _RESOURCES:
+        setattr(model, name, fitted[name])
     return True
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 _RANGE = re.compile(r"(-?\d+)?:(-?\d+)?")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id(_?\d*$|[\W_]))|[a-z](Id|ID)$")
+_DATE_NAME = re.compile(r"date(time)?|timestamp", re.IGNORECASE)
 # These can also name measurements, so the values must be distinct as well.
 _COUNTER_NAME = re.compile(
     r"|#|no\.|nr\.?|index|idx|key|obs|uid|row_?names?|unnamed: \d+|.*[\W_](no\.?|nr\.?)"
@@ -103,7 +104,7 @@ def is_identifier(name: str | None, sample: Iterable[float | None], position: in
             first_values.append(int(value))
     if not first_values:
         return False
-    if name is not None and _ID_NAME.search(name):
+    if name is not None and (_ID_NAME.search(name) or _DATE_NAME.fullmatch(name)):
         return True
     n_rows = len(first_values)
     if name is not None and is_id_name(name) and len(set(first_values)) == n_rows:

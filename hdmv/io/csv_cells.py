@@ -85,6 +85,6 @@ def find_decimal(cells: Iterable[tuple[int, str]], delimiter: str, place: object
         line, cell = doubt
         raise ValueError(
             f"Line {line} of {place} has {cell!r}, where {cell[-4]!r} could mark decimals or "
-            'thousands. Give the decimal mark: decimal="." or decimal=",".'
+            'thousands. Give decimal="." or decimal="," to say what marks decimals.'
         )
     return "."

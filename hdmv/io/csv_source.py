@@ -107,7 +107,7 @@ class CsvSource(TableSource):
         sums, last, tail = np.zeros(len(used)), np.zeros(len(used)), b""
         offset, line, text = self.start, self.layout.n_leading_lines + 1, b""
         with self.file.open() as stream:
-            stream.seek(offset)
+            stream.read(offset)
             while True:
                 text += (more := stream.read(max(_PIECE_BYTES, len(text))))
                 is_last = not (more and stream.read(1) and stream.seek(-1, 1))
@@ -120,9 +120,7 @@ class CsvSource(TableSource):
                 with np.errstate(all="ignore"):
                     sums += parsed.values.sum(axis=0, where=np.isfinite(parsed.values))
                 last = parsed.values[-1] if len(parsed.values) else last
-                tail = (tail + text[max(0, parsed.n_bytes - _HEAD_BYTES) : parsed.n_bytes])[
-                    -_HEAD_BYTES:
-                ]
+                tail = (tail + text[: parsed.n_bytes][-_HEAD_BYTES:])[-_HEAD_BYTES:]
                 line += parsed.n_lines
                 if is_last:
                     blank_lines += [
@@ -164,7 +162,8 @@ class CsvSource(TableSource):
 
     def _last_rows(self, tail: bytes, next_line: int) -> list[Record]:
         """Give those of the table's last lines that are each a whole row."""
-        lines, rows = tail.splitlines()[len(tail) == _HEAD_BYTES :][-_HEAD_LINES:], []
+        lines = tail.splitlines()[len(tail) == _HEAD_BYTES :][-_HEAD_LINES:]
+        rows: list[Record] = []
         for number, line in enumerate(lines, next_line - len(lines)):
             with suppress(csv.Error):
                 rows += records([line.decode(errors="replace")], self.layout.delimiter, number)

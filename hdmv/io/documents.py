@@ -36,7 +36,7 @@ def array_at(store: Any, path: str, document: Document) -> zarr.Array:
     """Give the array that a document describes, without storing the document."""
     # Storing every chunk makes one that is absent an unfinished one.
     config = {"write_empty_chunks": True}
-    metadata = document | {"attributes": {}}
+    metadata: Document = document | {"attributes": {}}
     return zarr.Array(zarr.AsyncArray(metadata, StorePath(store, path), config))
 
 

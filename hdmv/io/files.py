@@ -92,7 +92,9 @@ class File:
     def read(self, start: int, stop: int) -> bytes:
         """Give a range of bytes, with nothing fetched beyond it."""
         system, path = self.system()
-        return system.cat_file(path, start=start, end=stop)
+        found = system.cat_file(path, start=start, end=stop)
+        # Some web servers ignore the range.
+        return found[start:stop] if len(found) > stop - start else found
 
     def matches(self) -> list[File]:
         """List what this glob matches, in natural order. As in a shell, hidden files need a dot."""

@@ -90,9 +90,9 @@ def named_format(file: File) -> str | None:
 
 
 def _format(file: File) -> str | None:
-    if not file.is_file():
-        return "Zarr" if is_zarr(file) else None
-    return named_format(file) or _SIGNATURES.get(file.read(0, 4))
+    kind = (named_format(file) or _SIGNATURES.get(file.read(0, 4))) if file.is_file() else None
+    # A web server's list of a folder passes for a file.
+    return kind or ("Zarr" if is_zarr(file) else None)
 
 
 def _open_one(file: File, options: dict[str, Any]) -> Source:

@@ -42,6 +42,7 @@ class _RowGroup:
 
     def __init__(self) -> None:
         self.lock, self.spool = threading.Lock(), Spool()
+        self.decoded: Iterator[np.ndarray] = iter(())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _RowGroup, ()

@@ -17,7 +17,7 @@ StorageOptions = Mapping[str, Any] | None
 
 _URL = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://")
 _USER = re.compile(r"(?<=://)(?:[^\s/@:]*:(?!\d+/)[^\s@]*|[^\s/@]+)@")
-_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"=]*=[^\s'\"]*")
+_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"=]*=[^\s'\"]*|(https?://[^\s?'\"]*)\?[^\s'\"]*")
 _SECRET_NAME = re.compile(r"key|secret|token|pass|credential|auth|connection_string", re.IGNORECASE)
 # Hiding a shorter value would garble ordinary words.
 _SHORTEST_SECRET = 6
@@ -71,7 +71,7 @@ def as_local(location: Location) -> Path | None:
 
 def redacted(text: Any) -> str:
     """Drop the user, password and query of each URL, and any secret among the storage options."""
-    text = _QUERY.sub(r"\1", _USER.sub("", str(text)))
+    text = _QUERY.sub(r"\1\2", _USER.sub("", str(text)))
     for secret in sorted(_SECRETS, key=len, reverse=True):
         text = re.sub(rf"(?<![\w/.-]){re.escape(secret)}(?![\w/-])", "***", text)
     return text
