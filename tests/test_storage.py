@@ -202,6 +202,15 @@ def test_whiten_sets_parameters_of_its_model(X):
     assert_white(np.delete(white, 3, axis=0))
 
 
+def test_misplaced_arguments_are_named(X):
+    with pytest.raises(ValueError, match="model="):
+        hdmv.whiten(X, Whitening())
+    with pytest.raises(ValueError, match="path or URL"):
+        hdmv.whiten(X, out=np.empty_like(X))
+    with pytest.raises(ValueError, match=r"'method'.*hdmv\.Whitening"):
+        hdmv.whiten(X, method="zca")
+
+
 def test_failed_overwrite_keeps_the_old_output(X, target):
     model = Whitening().fit(X)
     hdmv.write(X, target)

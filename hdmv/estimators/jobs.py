@@ -75,6 +75,8 @@ def whiten(
     """
     from hdmv.estimators.whitening import IterativeWhitening
 
+    if isinstance(out, Estimator):
+        raise ValueError("The second argument is the target's path. Give a model as model=.")
     with default_options(storage_options):
         if isinstance(model, str | os.PathLike):
             for target in filter(None, (out, save_model)):
@@ -84,6 +86,11 @@ def whiten(
         if not (isinstance(model, Estimator) and hasattr(model, "transform")):
             kind = type(model).__name__
             raise ValueError(f"model must be one of hdmv's whitenings, not a {kind}.")
+        if unknown := sorted(parameters.keys() - model.get_params().keys()):
+            raise ValueError(
+                f"{type(model).__name__} has no parameter {unknown[0]!r}. Choose a method as in "
+                "model=hdmv.Whitening('zca'), and what to read with hdmv.read."
+            )
         return fit_and_apply(
             X,
             out,

@@ -41,6 +41,8 @@ def check_target(
     storage_options: StorageOptions = None,
 ) -> None:
     """Refuse a target that would harm a source or other files, or that cannot be written."""
+    if not isinstance(target, str | os.PathLike):
+        raise ValueError(f"A target must be a path or URL, not a {type(target).__name__}.")
     check_overlap(target, sources)
     name = redacted(target)
     if as_local(target) is None and re.match(r"https?://|\w+::", str(target)):
