@@ -3,6 +3,7 @@
 import operator
 from functools import reduce
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -144,3 +145,16 @@ def test_column_constant_within_each_block_only():
     X = correlated(400, 4)
     X[:, 1] = np.repeat([14.62, 14.62, 3.0, 14.62], 100)
     assert_white(hdmv.whiten(da.from_array(X, chunks=(100, 4))), 4)
+
+
+@pytest.mark.parametrize("chunks", [(300_001, 3), (300_001, 10), (160_000, 4)])
+@pytest.mark.parametrize("dtype", ["<f8", ">f8"])
+def test_tall_bands_of_chunks_are_shared_among_threads(tmp_path, chunks, dtype):
+    X = np.random.default_rng(0).random((300_001, 10)).cumsum(axis=1)
+    stored = zarr.create_array(
+        tmp_path / "x.zarr", data=X.astype(dtype), chunks=chunks, compressors=None, zarr_format=2
+    )
+    with dask.config.set(num_workers=4):
+        Z = hdmv.whiten(stored, tmp_path / "z.zarr")
+    assert Z.numblocks[0] > 1
+    np.testing.assert_allclose(Z[::97], hdmv.whiten(X)[::97], atol=1e-9)

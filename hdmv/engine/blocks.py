@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hdmv.engine import bands
+from hdmv.engine.cluster import active_client
 from hdmv.engine.plan import Footprint, Job, plan_rows
 from hdmv.engine.run import run
 from hdmv.engine.step import MapStep, ReduceStep
@@ -127,17 +129,21 @@ class _Blocks:
                 )
         per_row = needs.per_row + output + sum(other.row_bytes for other in along)
         plan = plan_rows(source, job, Footprint(per_row, needs.per_task, needs.shared))
-        self.threads = plan.threads
+        self.threads, self.paths = plan.threads, _local_paths(sources)
         if not n_rows:
             self.edges = [0, 0]
         elif isinstance(source, DaskSource):
             self.edges = source.row_edges(plan.rows)
         else:
             self.edges = [*range(0, n_rows, plan.rows), n_rows]
+            if bands.is_worth_cutting(source, self.edges, plan.threads) and not active_client():
+                sources[0] = cut = DaskSource(
+                    bands.in_short_blocks(source, self.edges, plan.threads)
+                )
+                self.edges = cut.row_edges(cut.chunks[0])
         self.supplied = [s.row_blocks(self.edges) for s in sources if isinstance(s, DaskSource)]
         self.readable = [None if isinstance(s, DaskSource) else s for s in sources]
         self.in_memory = source.in_memory and not self.supplied
-        self.paths = _local_paths(self.readable)
         self.is_small = self.in_memory and len(self.edges) == 2
 
     def tasks(self, name: str, step: Any, n_more_axes: int = 0) -> tuple[dict[Any, Any], list[Any]]:
@@ -176,8 +182,8 @@ class _Blocks:
         return da.Array(graph, name, chunks, meta=meta)
 
 
-def _local_paths(sources: Sequence[Source | None]) -> tuple[str, ...]:
-    stored = [source.location for source in sources if source and not source.in_memory]
+def _local_paths(sources: Sequence[Source]) -> tuple[str, ...]:
+    stored = [source.location for source in sources if not source.in_memory]
     return tuple(path for path in stored if path and os.path.exists(path))
 
 
