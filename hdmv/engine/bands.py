@@ -1,7 +1,7 @@
-"""Share a few tall bands of chunks among all threads.
+"""Read short blocks of rows from a store with tall chunks, decoding each chunk once.
 
-A store that is chunked by columns, or not at all, has fewer bands than there are threads. Its
-chunks are then decoded side by side, once, and blocks of rows are cut from them.
+Such a store is chunked by columns, or not at all. Where its bands of chunks fit in memory they
+are decoded side by side, and blocks are cut from them. Else they go through a temporary copy.
 """
 
 from __future__ import annotations
@@ -13,20 +13,34 @@ from typing import Any
 import numpy as np
 
 from hdmv.buffers import block_buffer
-from hdmv.engine.plan import BLOCK_BYTES
+from hdmv.engine.cluster import active_client
+from hdmv.engine.column_source import ColumnCopy
+from hdmv.engine.column_source import _is_mapped as is_mapped
+from hdmv.engine.plan import BLOCK_BYTES, Job, Plan
+from hdmv.io.dask_source import DaskSource
 from hdmv.io.source import Source
 
 _PIECES_PER_THREAD = 4
+# Decoding each chunk more often than this costs more than a copy.
+_MOST_DECODINGS = 3
 
 
-def is_worth_cutting(source: Source, edges: list[int], threads: int) -> bool:
-    """Say whether the planned blocks of a stored source are large and leave threads idle."""
+def for_short_blocks(source: Source, plan: Plan, job: Job) -> Source:
+    """Give a source that serves better than the planned blocks of this one, or else itself."""
     is_plain = len(source.shape) == 2 and not (source.sparse or source.in_memory)
-    return is_plain and len(edges) <= threads and edges[1] * source.row_bytes > BLOCK_BYTES
+    if not is_plain or isinstance(source, DaskSource) or active_client():
+        return source
+    n_rows, width = source.shape
+    edges = [*range(0, n_rows, plan.rows), n_rows]
+    if len(edges) <= plan.threads and plan.rows * source.row_bytes > BLOCK_BYTES:
+        return DaskSource(_cut(source, edges, plan.threads))
+    n_decodings = min(source.chunks[0], n_rows) / plan.rows
+    if n_decodings > _MOST_DECODINGS and source.chunks[1] < width and not is_mapped(source):
+        return ColumnCopy(source, source.chunks[1], job)
+    return source
 
 
-def in_short_blocks(source: Source, edges: list[int], threads: int) -> Any:
-    """Give a source as a Dask array of short blocks, reading the rows between edges once."""
+def _cut(source: Source, edges: list[int], threads: int) -> Any:
     import dask.array as da
     from dask.task_spec import Task, TaskRef
 

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hdmv.engine import bands
-from hdmv.engine.cluster import active_client
+from hdmv.engine.bands import for_short_blocks
 from hdmv.engine.plan import Footprint, Job, plan_rows
 from hdmv.engine.run import run
 from hdmv.engine.step import MapStep, ReduceStep
@@ -128,19 +127,18 @@ class _Blocks:
                     f"{other.shape[0]} rows."
                 )
         per_row = needs.per_row + output + sum(other.row_bytes for other in along)
-        plan = plan_rows(source, job, Footprint(per_row, needs.per_task, needs.shared))
-        self.threads, self.paths = plan.threads, _local_paths(sources)
+        needs, self.paths = Footprint(per_row, needs.per_task, needs.shared), _local_paths(sources)
+        plan = plan_rows(source, job, needs)
+        if (better := for_short_blocks(source, plan, job)) is not source:
+            source = sources[0] = better
+            plan = plan_rows(source, job, needs)
+        self.threads = plan.threads
         if not n_rows:
             self.edges = [0, 0]
         elif isinstance(source, DaskSource):
             self.edges = source.row_edges(plan.rows)
         else:
             self.edges = [*range(0, n_rows, plan.rows), n_rows]
-            if bands.is_worth_cutting(source, self.edges, plan.threads) and not active_client():
-                sources[0] = cut = DaskSource(
-                    bands.in_short_blocks(source, self.edges, plan.threads)
-                )
-                self.edges = cut.row_edges(cut.chunks[0])
         self.supplied = [s.row_blocks(self.edges) for s in sources if isinstance(s, DaskSource)]
         self.readable = [None if isinstance(s, DaskSource) else s for s in sources]
         self.in_memory = source.in_memory and not self.supplied
