@@ -16,7 +16,7 @@ import zarr
 
 from benchmarks import harness
 
-KMEANS_ROWS, KMEANS_COLUMNS, CLUSTERS = 1_000_000, 32, 10
+KMEANS_ROWS, KMEANS_COLUMNS, CLUSTERS = 2_000_000, 32, 10
 
 
 @click.group()
@@ -152,6 +152,7 @@ def kmeans(folder: Path, spreads: tuple[float, ...], rows: int) -> None:
     for spread in spreads:
         path = _blob_store(folder, rows, KMEANS_COLUMNS, spread)
         harness.warm_page_cache(path)
+        hdmv_centres(str(path))  # Compiling our kernels is not timed.
         tools = (
             ("hdmv_centres", "hdmv.estimators.clustering"),
             ("dask_ml_centres", "dask_ml.cluster"),

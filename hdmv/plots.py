@@ -181,7 +181,7 @@ def overview(subject: Any) -> Figure:
     """
     found = subject if isinstance(subject, Inspection | SpectralEstimator) else inspect(subject)
     figure = Figure(figsize=(9, 7.5), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, height_ratios=(3, 4))
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(3, 4))[:, 0]
     left, right = top.subplots(1, 2)
     spectrum(found, left)
     score_by_k(found, right)

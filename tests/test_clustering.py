@@ -83,6 +83,13 @@ def test_sparse_rows_cluster_as_dense_ones(shape, offset, rng):
     np.testing.assert_array_equal(found.predict(scipy.sparse.csr_array(X)), found.labels_)
 
 
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_many_clusters_are_all_found(layout):
+    X, y = datasets.make_blobs(4000, 32, centers=100, cluster_std=3, random_state=1)
+    assert hdmv.purity(y, KMeans(100).fit_predict(layout(X))) == 1
+    assert hdmv.purity(y, KMeans(100, n_init=3).fit_predict(layout(X))) < 1
+
+
 def test_momentum_reaches_what_lloyd_does_on_shapeless_data(rng):
     X = rng.random((30_000, 2))
     found = KMeans(5, init=X[:5], memory="300kB").fit(da.from_array(X, chunks=(10_000, 2)))

@@ -132,6 +132,12 @@ def test_pairwise_is_lazy_and_has_bounded_blocks():
     assert isinstance(model.pairwise(correlated(), unreadable((9, 6))), da.Array)
 
 
+def test_pairwise_of_one_array_is_exactly_symmetric(rng):
+    X = rng.standard_normal((2111, 130))
+    found = hdmv.MinimalVarianceDistance().fit(X).pairwise(X)
+    assert_array_equal(found, found.T)
+
+
 def test_pairwise_across_tiles_and_of_nothing():
     X = correlated(1300, 3)
     model = MinimalVarianceDistance().fit(X)

@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from hdmv.engine import lloyd
 from hdmv.engine.plan import Job, size_text
 from hdmv.engine.progress import watch
+from hdmv.engine.starts import Starts, best_start
 from hdmv.engine.survey import SAMPLE_SLACK, in_memory, rows_that_fit, sample_size, survey
 from hdmv.estimators.base import Estimator, check_count, check_range
 from hdmv.estimators.cluster_shapes import Census, ClusterShapes, refitted, settle
@@ -44,7 +45,8 @@ class KMeans(ClusterMixin, Estimator):
     init : "k-means++" or array of shape (n_clusters, d), default "k-means++"
     n_init : int or "auto", default "auto"
         The number of k-means++ starts, which run on a sample. "auto" takes up to 10: fewer where
-        the clusters and columns are many, or once three Euclidean starts agree on the best.
+        the clusters and columns are many, or once three Euclidean starts agree on the best. It
+        then moves single centres from crowded places to loose clusters, while that helps.
     max_iter : int, default 300
         The most steps of each stage.
     tol : float, default 1e-6
@@ -72,6 +74,7 @@ class KMeans(ClusterMixin, Estimator):
     """
 
     labels_: np.ndarray
+    _shapes_: ClusterShapes | None
     _derived = ("labels_",)
 
     def __init__(
@@ -168,12 +171,14 @@ class KMeans(ClusterMixin, Estimator):
 
     def _start(self, sample: np.ndarray, n_rows: int, job: Job) -> np.ndarray:
         most = enough = self.n_init
+        is_free = isinstance(most, str) and self.distance is None
         if isinstance(most, str):
             cheap = _PRODUCTS_FOR_STARTS // (math.prod(sample.shape) * self.n_clusters)
             most = min(max(cheap, n_rows // sample.shape[0]), _MOST_STARTS)
-            enough = _AGREEING_STARTS if self.distance is None else most
-        starts = lloyd.Starts(int(most), int(enough), fixed_seed(self.random_state))
-        return lloyd.best_start(sample, self.n_clusters, starts, int(self.max_iter), job)
+            enough = _AGREEING_STARTS if is_free else most
+        seed = fixed_seed(self.random_state)
+        starts = Starts(int(most), int(enough), seed, int(self.max_iter), mends=is_free)
+        return best_start(sample, self.n_clusters, starts, job)
 
     def _fit_euclidean(self, source: Source, sample: np.ndarray, start: Any, job: Job) -> Any:
         n_rows = source.shape[0]

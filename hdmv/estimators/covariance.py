@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -43,7 +43,7 @@ class EmpiricalCovariance(Estimator):
         The inverse of ``covariance_``, or its pseudoinverse.
     """
 
-    _derived = ("precision_",)
+    _derived: ClassVar[tuple[str, ...]] = ("precision_",)
     #: Whether `Moments` are too little for this estimate.
     _needs_rows = False
 

@@ -26,6 +26,8 @@ FLOAT32_SMALLEST, FLOAT32_LARGEST = 1e-30, 1e36
 _SPARSE_DOUBT = 1e-7
 # Running sums keep the rounding of their largest value, so they start afresh after such a fall.
 _STEEPEST_FALL = 1e-4
+# What a row costs beside its products with the centres.
+_PRODUCTS_PER_ROW = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +134,11 @@ def _sweep(
         change += reassign(tile, centres, drifts, labels[rows], leads[rows], *sums)
     require_finite(change)
     return change
+
+
+def sweep_products(rows: Any, n_clusters: int) -> int:
+    """Give the cost of assigning dense or CSR rows once, in multiplications."""
+    return rows.size * n_clusters + rows.shape[0] * _PRODUCTS_PER_ROW
 
 
 @kernel

@@ -46,23 +46,18 @@ def seeds(
     return chosen
 
 
-def sparse_seeds(rows: Any, chances: np.ndarray) -> np.ndarray:
-    """Give, as a dense array, the rows of a float64 CSR array that `seeds` would choose."""
-    # Only a column that is stored in every row can be far from 0 beside its spread.
-    moved, is_full = (
-        rows.copy(),
-        np.bincount(rows.indices, minlength=rows.shape[1]) == rows.shape[0],
-    )
-    moved.data -= (rows[:1].toarray()[0] * is_full)[rows.indices]
-    lengths, gaps, chosen = moved.power(2).sum(axis=1), np.ones(rows.shape[0]), []
+def sparse_seeds(rows: Any, lengths: np.ndarray, chances: np.ndarray) -> list[int]:
+    """Choose the rows that `seeds` would, of a float64 CSR array with these squared lengths."""
+    gaps = np.ones(len(lengths))
+    chosen: list[int] = []
     for line in (chances[0, :1], *chances[1:]):
         totals = gaps.cumsum()
         drawn = [_first_above(totals, chance * totals[-1]) for chance in line]
-        squares = lengths[drawn, None] + lengths - 2 * (moved @ moved[drawn].toarray().T).T
+        squares = lengths[drawn, None] + lengths - 2 * (rows @ rows[drawn].toarray().T).T
         trials = squares.clip(0, gaps if chosen else None)
         best = _first_least(trials.sum(axis=1))
         gaps, chosen = trials[best], [*chosen, drawn[best]]
-    return rows[chosen].toarray()
+    return chosen
 
 
 @kernel

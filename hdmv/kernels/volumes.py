@@ -50,7 +50,7 @@ def factor_bases(vertices: np.ndarray, corners: np.ndarray) -> Bases:
     corners = np.take_along_axis(corners, norms[corners].argsort(axis=1, kind="stable"), axis=1)
     coordinates = vertices
     if 2 * len(vertices) < vertices.shape[1]:
-        coordinates = np.ascontiguousarray(np.linalg.qr(vertices.T, mode="r").T)
+        coordinates = np.ascontiguousarray(np.transpose(np.linalg.qr(vertices.T, mode="r")))
     triangles, offsets = np.zeros((n_bases, k - 1, k - 1)), np.zeros((n_bases, k - 1))
     logs = _factor(coordinates, norms, corners, triangles, offsets)
     weights = np.exp(logs - logs.max()) if logs.max() > -np.inf else np.zeros(n_bases)

@@ -40,7 +40,7 @@ def chi_square_through(low: float, high: float, shares: tuple[float, float]) -> 
         return np.divide(*quantiles(log_freedom))
 
     limits = 0.0, 16.0
-    wanted = np.clip(low / high, *map(ratio, limits))
+    wanted = np.clip(low / high, ratio(limits[0]), ratio(limits[1]))
     best = brentq(lambda log_freedom: ratio(log_freedom) - wanted, *limits)
     return high / quantiles(best)[1], float(np.exp(best))
 
