@@ -14,7 +14,6 @@ from sklearn.base import clone
 
 import hdmv
 from hdmv import IterativeWhitening, MinimalVarianceWhitening, Whitening
-from hdmv.io.chunk_files import ChunkFiles
 
 MODELS = [
     IterativeWhitening(),
@@ -159,17 +158,3 @@ def test_tall_bands_of_chunks_are_shared_among_threads(tmp_path, chunks, dtype):
         Z = hdmv.whiten(stored, tmp_path / "z.zarr")
     assert Z.numblocks[0] > 1
     np.testing.assert_allclose(Z[::97], hdmv.whiten(X)[::97], atol=1e-9)
-
-
-def test_columns_that_do_not_fit_together_are_decoded_once_in_a_pass(tmp_path, monkeypatch):
-    X = np.random.default_rng(0).random((20_000, 40))
-    stored = zarr.create_array(tmp_path / "x.zarr", data=X, chunks=(20_000, 1))
-    read, decoded = ChunkFiles.read, []
-
-    def counted(files, index, *rest):
-        decoded.append(index)
-        return read(files, index, *rest)
-
-    monkeypatch.setattr(ChunkFiles, "read", counted)
-    assert_allclose(hdmv.moments(stored, memory="2MB").covariance(), covariance(X), atol=1e-12)
-    assert len(decoded) == 40

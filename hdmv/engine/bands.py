@@ -1,7 +1,7 @@
-"""Read short blocks of rows from a store with tall chunks, decoding each chunk once.
+"""Share a few tall bands of chunks among all threads.
 
-Such a store is chunked by columns, or not at all. Where its bands of chunks fit in memory they
-are decoded side by side, and blocks are cut from them. Else they go through a temporary copy.
+A store that is chunked by columns, or not at all, may have fewer bands than there are threads.
+Its chunks are then decoded side by side, and blocks of rows are cut from them.
 """
 
 from __future__ import annotations
@@ -14,29 +14,21 @@ import numpy as np
 
 from hdmv.buffers import block_buffer
 from hdmv.engine.cluster import active_client
-from hdmv.engine.column_source import ColumnCopy
-from hdmv.engine.column_source import _is_mapped as is_mapped
-from hdmv.engine.plan import BLOCK_BYTES, Job, Plan
+from hdmv.engine.plan import BLOCK_BYTES, Plan
 from hdmv.io.dask_source import DaskSource
 from hdmv.io.source import Source
 
 _PIECES_PER_THREAD = 4
-# Decoding each chunk more often than this costs more than a copy.
-_MOST_DECODINGS = 3
 
 
-def for_short_blocks(source: Source, plan: Plan, job: Job) -> Source:
+def for_short_blocks(source: Source, plan: Plan) -> Source:
     """Give a source that serves better than the planned blocks of this one, or else itself."""
     is_plain = len(source.shape) == 2 and not (source.sparse or source.in_memory)
     if not is_plain or isinstance(source, DaskSource) or active_client():
         return source
-    n_rows, width = source.shape
-    edges = [*range(0, n_rows, plan.rows), n_rows]
+    edges = [*range(0, source.shape[0], plan.rows), source.shape[0]]
     if len(edges) <= plan.threads and plan.rows * source.row_bytes > BLOCK_BYTES:
         return DaskSource(_cut(source, edges, plan.threads))
-    n_decodings = min(source.chunks[0], n_rows) / plan.rows
-    if n_decodings > _MOST_DECODINGS and source.chunks[1] < width and not is_mapped(source):
-        return ColumnCopy(source, source.chunks[1], job)
     return source
 
 
@@ -47,11 +39,13 @@ def _cut(source: Source, edges: list[int], threads: int) -> Any:
     width, grain = source.shape[1], source.chunks[1]
     step = grain * max(1, width // (grain * _PIECES_PER_THREAD * threads))
     height = max(1, BLOCK_BYTES // 2 // source.row_bytes)
-    name, graph, heights = f"hdmv-cut-{uuid.uuid4().hex}", {}, []  # type: ignore[var-annotated]
+    name = f"hdmv-cut-{uuid.uuid4().hex}"
+    graph: dict[Any, Any] = {}
+    heights: list[int] = []
     for start, stop in pairwise(edges):
         pieces = []
         for first in range(0, width, step):
-            key = (f"piece-{name}", start, first)
+            key: Any = (f"piece-{name}", start, first)
             columns = slice(first, min(first + step, width))
             graph[key] = Task(key, source.read, slice(start, stop), columns)
             pieces.append(TaskRef(key))

@@ -129,7 +129,7 @@ class _Blocks:
         per_row = needs.per_row + output + sum(other.row_bytes for other in along)
         needs, self.paths = Footprint(per_row, needs.per_task, needs.shared), _local_paths(sources)
         plan = plan_rows(source, job, needs)
-        if (better := for_short_blocks(source, plan, job)) is not source:
+        if (better := for_short_blocks(source, plan)) is not source:
             source = sources[0] = better
             plan = plan_rows(source, job, needs)
         self.threads = plan.threads

@@ -127,7 +127,8 @@ def block_graph(blocks: Sequence[Block], action: str) -> tuple[dict[Any, Any], s
     graph, dependencies = cull(dict(da.Array.__dask_optimize__(merged, inputs)), inputs)
     shared = {key for keys in dependencies.values() for key in keys}
     can_fuse = len(set(inputs)) == len(inputs)
-    name, keys = f"hdmv-{action}-{uuid.uuid4().hex}", []
+    name = f"hdmv-{action}-{uuid.uuid4().hex}"
+    keys: list[tuple[str, int]] = []
     for (output, index), key in zip(blocks, inputs, strict=True):
         # Made and stored in one task, a block never waits in memory or moves between workers.
         is_own = can_fuse and isinstance(graph[key], Task) and key not in shared

@@ -270,7 +270,7 @@ class SpectralEstimator(Estimator):
             self.moments_ = earlier + added
             self.n_omitted_ = (0 if is_first else self.n_omitted_) + source.shape[0] - added.n
             for name in ("spectrum_", "gains_"):
-                self.__dict__.pop(name, None)
+                vars(self).pop(name, None)
         return self
 
     def refit(self, **params: Any) -> Self:
