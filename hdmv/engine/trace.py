@@ -60,7 +60,7 @@ class TraceEstimate:
         return standard_error(self.sampling_error, self.truncation_error)
 
     def interval(self, confidence: float = 0.95) -> tuple[float, float]:
-        """Give the range that holds the true trace with at least this probability."""
+        """Give the range that holds the true trace with about this probability."""
         from scipy.special import stdtrit
 
         if not 0 < confidence < 1:

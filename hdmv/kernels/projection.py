@@ -17,7 +17,7 @@ _GOLDEN, _FIRST, _SECOND = map(
 )
 _LEVELS = 2**16
 # Rows that are turned on their side, so that one entry of the matrix serves whole vectors.
-_LANES, _STRIP = 64, 64
+_LANE_BYTES, _STRIP, _TURNED_ROWS, _VECTOR = 512, 512, 8, 32
 
 
 @cache
@@ -68,24 +68,39 @@ def fill_signs(seed: int, first: int, width: int, targets: np.ndarray, signs: np
 
 
 @kernel
+def _turn(rows: np.ndarray, start: int, strip: np.ndarray) -> None:
+    """Copy columns from ``start`` into the rows of ``strip``, in runs that share a cache line."""
+    whole = len(rows) - len(rows) % _TURNED_ROWS
+    for top in range(0, whole, _TURNED_ROWS):
+        some = rows[top : top + _TURNED_ROWS]
+        for j in range(len(strip)):
+            for i in range(_TURNED_ROWS):
+                strip[j, np.uint64(top + i)] = some[i, np.uint64(start + j)]
+    for i in range(whole, len(rows)):
+        for j in range(len(strip)):
+            strip[j, i] = rows[i, start + j]
+
+
+@kernel
 def add_signed(
     values: np.ndarray, start: int, targets: np.ndarray, signs: np.ndarray, out: np.ndarray
 ) -> None:
     """Add the product of the columns from ``start`` and those rows of the sparse matrix."""
-    strip, sums = np.zeros((_STRIP, _LANES), out.dtype), np.empty((out.shape[1], _LANES), out.dtype)
-    for top in range(0, len(values), _LANES):
-        lanes = min(_LANES, len(values) - top)
+    n_lanes = _LANE_BYTES // out.itemsize
+    strip = np.zeros((min(_STRIP, len(targets)), n_lanes), out.dtype)
+    sums = np.empty((out.shape[1], n_lanes), out.dtype)
+    for top in range(0, len(values), n_lanes):
+        lanes = min(n_lanes, len(values) - top)
+        # Whole vectors are quicker than a few lanes less.
+        padded = lanes if lanes < _VECTOR // 4 else lanes + -lanes % _VECTOR
         sums[:] = 0
         for left in range(0, len(targets), _STRIP):
             width = min(_STRIP, len(targets) - left)
-            for i in range(lanes):
-                row = values[top + i, start + left : start + left + width]
-                for j in range(width):
-                    strip[j, i] = row[j]
+            _turn(values[top : top + lanes], start + left, strip[:width])
             for t in range(targets.shape[1]):
                 for j in range(width):
                     target, sign = targets[left + j, t], signs[left + j, t]
-                    for i in range(lanes):
+                    for i in range(padded):
                         sums[target, i] += sign * strip[j, i]
         for i in range(lanes):
             for k in range(out.shape[1]):
