@@ -7,6 +7,7 @@ import operator
 import os
 import uuid
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +18,7 @@ from hdmv.engine.bands import for_short_blocks
 from hdmv.engine.plan import Footprint, Job, plan_rows
 from hdmv.engine.run import run
 from hdmv.engine.step import MapStep, ReduceStep
+from hdmv.engine.threads import mapping
 from hdmv.io.dask_source import DaskSource
 from hdmv.io.source import Source
 from hdmv.kernels.blas import one_blas_thread
@@ -42,7 +44,7 @@ def reduce_rows(
     blocks = _Blocks(source, along, job, footprint)
     step = ReduceStep(function, blocks.readable, job.nan_policy, source.columns, merge)
     if blocks.is_small:
-        return step(0, source.shape[0])
+        return reduce(merge, blocks.without_graph(step))
     from dask.task_spec import Task, TaskRef
 
     name = _unique("reduce")
@@ -85,7 +87,8 @@ def map_rows(
     if result is None:
         return blocks.array(_unique("map"), step, row_shape, dtype)
     if blocks.is_small:
-        return step(0, shape[0])
+        blocks.without_graph(step)
+        return result
     from dask.task_spec import List, Task, TaskRef
 
     name = _unique("map")
@@ -142,7 +145,14 @@ class _Blocks:
         self.supplied = [s.row_blocks(self.edges) for s in sources if isinstance(s, DaskSource)]
         self.readable = [None if isinstance(s, DaskSource) else s for s in sources]
         self.in_memory = source.in_memory and not self.supplied
-        self.is_small = self.in_memory and len(self.edges) == 2
+        self.is_small = self.in_memory and len(self.edges) - 1 <= self.threads
+
+    def without_graph(self, step: Any) -> list[Any]:
+        """Run a step on blocks in memory that are no more than the threads."""
+        if len(self.edges) == 2:
+            return [step(*self.edges)]
+        with mapping(len(self.edges) - 1) as mapped:
+            return list(mapped(lambda rows: step(*rows), pairwise(self.edges)))
 
     def tasks(self, name: str, step: Any, n_more_axes: int = 0) -> tuple[dict[Any, Any], list[Any]]:
         from dask.task_spec import DataNode, Task, TaskRef

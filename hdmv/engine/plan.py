@@ -15,6 +15,7 @@ BLOCK_BYTES = 16 * 2**20
 _SMALL_BYTES = 2**21
 # Beyond this many blocks the graph is the cost, so blocks grow, up to the size below.
 _MANY_BLOCKS, _LARGEST_BLOCK_BYTES = 20_000, 256 * 2**20
+_LEAST_SHARED_ROWS = 256
 _DEFAULT_SHARE = 0.5
 
 
@@ -91,7 +92,8 @@ def plan_rows(source: Source, job: Job, footprint: Footprint) -> Plan:
     n_blocks = threads * max(1, -(-total_bytes // (wanted * threads)))
     wanted = min(wanted, max(_SMALL_BYTES, total_bytes // n_blocks + row_bytes))
     # Setting up and merging a large result must not outweigh the work on the block.
-    wanted = max(wanted, footprint.per_task)
+    share = max(_LEAST_SHARED_ROWS, -(-n_rows // threads)) * row_bytes
+    wanted = max(wanted, min(footprint.per_task, share))
     rows = min(max(wanted // row_bytes, band), most_rows)
     if rows >= band:
         rows -= rows % band

@@ -217,8 +217,12 @@ class SpectralEstimator(Estimator):
     def _rebuild(self) -> None:
         """Make the fitted operators again, after a change to the spectrum's scales."""
         for name in self._derived:
-            vars(self).pop(name, None)
+            self._drop(name)
             getattr(self, name)
+
+    def _drop(self, *names: str) -> None:
+        for name in vars(self).keys() & names:
+            delattr(self, name)
 
     def _summarise(self, source: Source, job: Job) -> Moments:
         if self.covariance is None:
@@ -269,8 +273,7 @@ class SpectralEstimator(Estimator):
             added = self._summarise(source, job)
             self.moments_ = earlier + added
             self.n_omitted_ = (0 if is_first else self.n_omitted_) + source.shape[0] - added.n
-            for name in ("spectrum_", "gains_"):
-                vars(self).pop(name, None)
+            self._drop("spectrum_", "gains_")
         return self
 
     def refit(self, **params: Any) -> Self:

@@ -21,6 +21,8 @@ _ROUNDING_MARGIN = 4.0
 PROJECTION_TOLERANCE = 1e-7
 #: Up to this condition number a direct ``eigh`` is accurate to 1e-8.
 DIRECT_CONDITION = 1e7
+# Within this ratio of variances, the null space of a direct ``eigh`` is as good as any.
+_LIKE_VARIANCES = 100.0
 # Past this spread of singular values only a Jacobi SVD finds the small ones.
 _JACOBI_CONDITION = 1e9
 # Products of rows resolve every direction once their correlations are this well conditioned.
@@ -74,12 +76,14 @@ def decompose(
     """Decompose a covariance matrix, counting as zero what is within the `noise_floor`."""
     if not varying.all():
         covariance, floor = covariance[np.ix_(varying, varying)], floor[varying]
-    direct = _direct(covariance, floor) if n_rows > len(covariance) else None
+    direct = _direct(covariance, floor) if 2 * n_rows >= len(covariance) else None
     eigenvalues, axes, whitener, loadings = direct or _scaled(covariance, floor, n_rows)
     # As in scikit-learn, the largest entry of each axis is positive.
     signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(eigenvalues))])
 
     def in_all_columns(factor: np.ndarray) -> np.ndarray:
+        if len(factor) == len(varying):
+            return factor * signs
         full = np.zeros((len(varying), len(eigenvalues)))
         full[varying] = factor * signs
         return full
@@ -111,12 +115,17 @@ def graded(products: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, bo
 
 
 def _direct(covariance: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...] | None:
-    """Use one ``eigh`` where its result proves both its own accuracy and full rank."""
+    """Use one ``eigh`` where its result proves both its own accuracy and the rank."""
     variance = covariance.diagonal()
     if variance.max() > 1e4 * variance.min():
         return None
     eigenvalues, axes = np.linalg.eigh(covariance)
-    eigenvalues, axes = eigenvalues[::-1].copy(), axes[:, ::-1]
+    rank = len(variance)
+    if variance.max() <= _LIKE_VARIANCES * variance.min():
+        # Below this, an eigenvalue is below the cut for correlations too.
+        zero = RANK_TOLERANCE * eigenvalues[-1] * (variance.min() / variance.max())
+        rank = int(np.count_nonzero(eigenvalues > zero))
+    eigenvalues, axes = eigenvalues[::-1][:rank].copy(), axes[:, ::-1][:, :rank]
     if not proves_rank(eigenvalues, variance, floor.max()):
         return None
     spreads = np.sqrt(eigenvalues)
