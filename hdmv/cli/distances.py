@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from hdmv.cli.job import Job, compressor_option, job_command
-from hdmv.cli.options import Callback, given, option, option_group, refuse_options
+from hdmv.cli.job import Job
+from hdmv.cli.options import given, option, refuse_options
 from hdmv.cli.report import Report
 
 #: For each method: its class, and the parameters that its options set.
@@ -83,43 +83,6 @@ class DistanceOptions:
 
 
 _FLAGS = {each.name: each.metadata["flag"] for each in fields(DistanceOptions)}
-
-
-def distance_command(function: Callback) -> Callback:
-    """Give a command IN, OUT and the options that fit a distance or apply a saved model."""
-    for decorate in reversed(
-        [
-            click.argument("path", metavar="IN"),
-            click.argument("target", metavar="OUT"),
-            option_group("distance", DistanceOptions),
-            click.option("--save-model", metavar="PATH", help="Keep the fitted model here."),
-            click.option(
-                "--model", "saved", metavar="PATH", help="Apply this model instead of fitting one."
-            ),
-            compressor_option,
-            job_command,
-        ]
-    ):
-        function = decorate(function)
-    return function
-
-
-def opened(
-    job: Job, path: str, target: str, save_model: str | None, saved: str | None
-) -> tuple[Any, Report]:
-    """Open IN, check the targets, and begin the report."""
-    source, report = job.open(path, targets=[target, save_model], model=saved), Report()
-    report.add_array("input", path, source)
-    if model_path := saved or save_model:
-        report.add_model(model_path)
-    return source, report
-
-
-def reword(command: click.Command, **helps: str) -> None:
-    """Replace the help of shared options that mean something else in this command."""
-    for parameter in command.params:
-        if isinstance(parameter, click.Option) and parameter.name in helps:
-            parameter.help = helps[parameter.name]
 
 
 def refuse_distance_options(*more_flags: str) -> None:

@@ -4,15 +4,8 @@ from __future__ import annotations
 
 import click
 
-from hdmv.cli.distances import (
-    METHODS,
-    DistanceOptions,
-    add_distance,
-    distance_command,
-    opened,
-    refuse_distance_options,
-    reword,
-)
+from hdmv.cli.applying import applying_command, opened, reword
+from hdmv.cli.distances import METHODS, DistanceOptions, add_distance, refuse_distance_options
 from hdmv.cli.job import Job
 from hdmv.cli.report import Report, counted
 
@@ -34,7 +27,7 @@ _MOST_SIZES = 20
     metavar="COUNT",
     help="Number of k-means++ starts, on a sample.  [default: up to 10]",
 )
-@distance_command
+@applying_command("distance", DistanceOptions)
 def cluster(
     job: Job,
     path: str,

@@ -6,20 +6,15 @@ from typing import Any
 
 import click
 
-from hdmv.cli.distances import (
-    DistanceOptions,
-    add_distance,
-    distance_command,
-    opened,
-    refuse_distance_options,
-)
+from hdmv.cli.applying import applying_command, opened
+from hdmv.cli.distances import DistanceOptions, add_distance, refuse_distance_options
 from hdmv.cli.fit_report import _describe_rank, add_route
 from hdmv.cli.job import Job
 from hdmv.cli.report import Report, counted
 
 
 @click.command()
-@distance_command
+@applying_command("distance", DistanceOptions)
 def distance(
     job: Job,
     path: str,

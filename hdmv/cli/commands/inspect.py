@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from hdmv.cli.distances import reword
+from hdmv.cli.applying import reword
 from hdmv.cli.job import Job, job_command
 from hdmv.cli.report import Report
 

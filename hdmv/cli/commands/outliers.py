@@ -7,14 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hdmv.cli.distances import (
-    DistanceOptions,
-    add_distance,
-    distance_command,
-    opened,
-    refuse_distance_options,
-    reword,
-)
+from hdmv.cli.applying import applying_command, opened, reword
+from hdmv.cli.distances import DistanceOptions, add_distance, refuse_distance_options
 from hdmv.cli.job import Job
 from hdmv.cli.options import given, refuse_options
 from hdmv.cli.report import Report, counted
@@ -51,7 +45,7 @@ _SHARE = click.FloatRange(0, 0.5)
     metavar="COUNT",
     help="Number of worst rows to list.  [default: 10]",
 )
-@distance_command
+@applying_command("distance", DistanceOptions)
 def outliers(
     job: Job,
     path: str,

@@ -4,21 +4,15 @@ from __future__ import annotations
 
 import click
 
+from hdmv.cli.applying import applying_command, opened
 from hdmv.cli.fit_report import add_fit
-from hdmv.cli.job import Job, compressor_option, job_command
-from hdmv.cli.options import option_group
+from hdmv.cli.job import Job
 from hdmv.cli.report import Report
 from hdmv.cli.whitening import WhiteningOptions, load_whitening
 
 
 @click.command()
-@click.argument("path", metavar="IN")
-@click.argument("target", metavar="OUT")
-@option_group("whitening", WhiteningOptions)
-@click.option("--save-model", metavar="PATH", help="Keep the fitted model here.")
-@click.option("--model", "saved", metavar="PATH", help="Apply this model instead of fitting one.")
-@compressor_option
-@job_command
+@applying_command("whitening", WhiteningOptions)
 def whiten(
     job: Job,
     path: str,
@@ -34,11 +28,7 @@ def whiten(
     white: its columns are uncorrelated, with mean 0 and variance 1, as far as the rank allows.
     """
     model = whitening.build(job) if saved is None else load_whitening(job, saved)
-    source = job.open(path, targets=[target, save_model], model=saved)
-    report = Report()
-    report.add_array("input", path, source)
-    if model_path := saved or save_model:
-        report.add_model(model_path)
+    source, report = opened(job, path, target, save_model, saved)
     with report.timed(source):
         written = job.apply(
             source, target, model, model.transform, compressor=compressor, save_model=save_model
