@@ -143,12 +143,13 @@ def timed(call: Callable[[], Any], enough: float) -> tuple[Any, float, float]:
 
 
 def measure(cell: Cell, seed: int, folder: Path) -> tuple[float, list[str]]:
-    is_right = FEATURES[cell.feature].is_right or (lambda _: True)
+    feature, X = FEATURES[cell.feature], make_data(cell.shape, cell.dtype, seed)[0]
+    is_right, loss = feature.is_right or (lambda _: True), feature.loss or (lambda *_: 0.0)
     runners = cell.runners(seed, folder)
     result, first, ours = timed(runners.pop("hdmv"), np.inf)
     if not is_right(result):
         raise click.ClickException(f"hdmv's result is wrong in {cell}")
-    times = {}
+    times, most_loss = {}, 1.01 * loss(X, result)
     for name, call in runners.items():
         try:
             # The allowance lets a peer import its library before it is timed again.
@@ -156,9 +157,9 @@ def measure(cell: Cell, seed: int, folder: Path) -> tuple[float, list[str]]:
         except Exception as error:
             click.echo(f"  {name} cannot do it: {str(error).strip()[-70:]!r}", err=True)
             continue
-        if is_right(result):
+        if is_right(result) and loss(X, result) <= most_loss:
             times[name] = seconds
-    n, d = make_data(cell.shape, cell.dtype, seed)[0].shape
+    n, d = X.shape
     label = f"{cell.feature}, {cell.shape} {n:,} x {d:,} {cell.dtype}, {cell.door}"
     row = [label, f"{1e3 * first:.1f} ms", f"{1e3 * ours:.2f} ms"]
     if not times:

@@ -29,6 +29,8 @@ class Feature:
     command: tuple[str, ...] = ()
     #: Whether a result is right. Without it, every peer is taken to be.
     is_right: Callable[[np.ndarray], bool] | None = None
+    #: What the task minimises. A peer that ends over 1% above hdmv has not done the job.
+    loss: Callable[[np.ndarray, np.ndarray], float] | None = None
     #: Whether it needs values that are not negative.
     counts: bool = False
 
@@ -61,6 +63,11 @@ def is_white(Z: np.ndarray) -> bool:
     rank = min(len(Z) - 1, Z.shape[1])
     values = np.linalg.eigvalsh(products / (len(Z) - 1))[-rank:]
     return bool(np.abs(values - 1).max() <= (1e-3 if Z.dtype == np.float32 else 1e-6))
+
+
+def inertia(X: np.ndarray, labels: np.ndarray) -> float:
+    groups = (X[labels == label] for label in np.unique(labels))
+    return sum(len(rows) * rows.var(axis=0, dtype=np.float64).sum() for rows in groups)
 
 
 def _floats(X: Any) -> np.ndarray:
@@ -229,6 +236,7 @@ FEATURES = {
         {**_peers("fit_predict", "cluster.KMeans", CLUSTERS), "faiss": _faiss_kmeans},
         DENSE,
         ("cluster", "--clusters", str(CLUSTERS)),
+        loss=inertia,
     ),
     **{
         name: Feature(

@@ -11,6 +11,7 @@ from helpers import correlated, unreadable
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hdmv
+from hdmv.cli.main import main
 from hdmv.io.readers import open_source
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -180,6 +181,12 @@ def test_stacked_variables_are_written_apart(method, tmp_path):
     expected = zca(ARRAY.to_dataset("band")[list("dac")], method=method)
     xr.testing.assert_allclose(xr.open_zarr(out, consolidated=False), expected)
     assert_allclose(written, np.stack(list(expected.values()), axis=-1), 0, 1e-9)
+
+
+def test_one_value_for_each_row_of_stacked_variables_is_named_result(tmp_path):
+    ARRAY.to_dataset("band").to_zarr(tmp_path / "in.zarr")
+    main(["distance", str(tmp_path / "in.zarr"), str(tmp_path / "out.zarr"), "--key", "d,a,c"])
+    assert list(xr.open_zarr(tmp_path / "out.zarr", consolidated=False)) == ["result"]
 
 
 @pytest.mark.parametrize("name", ["in.zarr", "in.zarr/light", "in.nc"])

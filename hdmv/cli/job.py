@@ -100,10 +100,13 @@ class Job:
 
     def open(self, path: str, targets: Sequence[str | None], model: str | None = None) -> Source:
         """Open the input, and check `targets` against it, a `model` being read and each other."""
+        from hdmv.engine.progress import announce
         from hdmv.io.readers import open_source
 
         with reaching(path):
             source = open_source(path, **(self.reading.keywords() if self.reading else {}))
+        for note in source.notes:
+            announce(note)
         self.check_targets(targets, [source] if model is None else [source, model])
         return source
 

@@ -71,6 +71,8 @@ class Announcements(logging.Handler):
 @contextmanager
 def _announcing() -> Iterator[None]:
     handler, level = Announcements(), LOGGER.level
+    # The readers also speak of the result, when it is opened at the end.
+    handler.addFilter(lambda record: record.name == LOGGER.name)
     LOGGER.addHandler(handler)
     LOGGER.setLevel(logging.INFO)
     try:

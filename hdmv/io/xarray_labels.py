@@ -75,12 +75,12 @@ class XarrayLabels(Labels):
             is_dataset = self.in_dataset and result.ndim == len(self.dimensions)
             return array.to_dataset() if is_dataset else array
         if result.ndim == len(self.dimensions):
-            return xarray.DataArray(result, self.coordinates.coords, self.dimensions)
+            return _data_array(result, self.coordinates, self.dimensions)
         if names is None and result.shape[-1] == len(self.variables):
             names = self.variables
         if names is None:
             dimensions = (*self.dimensions, self._free(_NEW_DIMENSION))
-            return xarray.DataArray(result, self.coordinates.coords, dimensions)
+            return _data_array(result, self.coordinates, dimensions)
         variables = {name: (self.dimensions, result[..., i]) for i, name in enumerate(names)}
         return xarray.Dataset(variables, self.coordinates.coords)
 
@@ -96,7 +96,7 @@ class XarrayLabels(Labels):
                 coordinates = without.assign_coords({feature: list(names)})
         elif result.shape[self.axis] != coordinates.sizes.get(feature):
             coordinates = without
-        return sys.modules["xarray"].DataArray(result, coordinates.coords, dimensions, self.name)
+        return _data_array(result, coordinates, dimensions, self.name)
 
     def _free(self, name: str) -> str:
         while name in self.dimensions or name in self.coordinates.variables:
@@ -133,6 +133,12 @@ class XarrayLabels(Labels):
         for name, each in (described | dict(result.coords.variables)).items():
             nodes[str(name)] = _coordinate_node(each)
         return nodes
+
+
+def _data_array(values: Any, coordinates: Any, dimensions: Sequence[Any], name: Any = None) -> Any:
+    array = sys.modules["xarray"].DataArray(values, coordinates.coords, dimensions)
+    array.name = name  # Given no name, the constructor takes the Dask array's.
+    return array
 
 
 def _has_levels(dataset: Any, dimension: Any) -> bool:
