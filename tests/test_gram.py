@@ -5,6 +5,7 @@ import pickle
 import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -185,6 +186,27 @@ def test_sparse_and_dense_rows_mix(rng, either_way, model):
             assert_close(fitted.transform(sparse.csr_array(rows)), Z, 1e-8)
             assert_close(fitted.transform(rows), Z, 1e-8)
             assert_close(fitted.inverse_transform(Z), expected.inverse_transform(Z), 1e-8)
+
+
+@pytest.mark.parametrize("model", DISTANCES, ids=repr)
+@pytest.mark.parametrize("wrap", [np.array, sparse.csr_array, partial(da.from_array, chunks=9)])
+def test_distances_inside_and_outside_the_span(rng, either_way, model, wrap):
+    X = sparse.random_array((90, 400), density=0.02, rng=rng).toarray()
+    X[:, 5], X[:64, 9] = 1e6 + rng.standard_normal(90), 14.62
+    X[70:, 5], X[64:80, 9] = 0, 14.62
+    fitted = on("gram", model).fit(sparse.csr_array(X[:64]))
+    expected = on("covariance", model).fit(X[:64])
+    for rows in X[60:], X[64:70]:
+        assert_allclose(fitted.distance(wrap(rows)), expected.distance(rows), rtol=1e-7)
+
+
+def test_many_sparse_rows_stream_past_a_small_basis(rng):
+    X = sparse.random_array((3000, 200), density=0.03, rng=rng, format="csr")
+    found, expected = (
+        hdmv.MinimalVarianceDistance(route=route).fit(X[:50]).distance(X)
+        for route in ("gram", "covariance")
+    )
+    assert_close(found, expected, 1e-9)
 
 
 def test_a_missing_value_in_a_column_that_training_left_empty(rng):

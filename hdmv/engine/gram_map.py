@@ -24,6 +24,11 @@ from hdmv.engine.training import TrainingDataError
 from hdmv.io.source import ArraySource, Source
 from hdmv.kernels import wide
 
+# A block holds too few rows of this size to repay centring the basis for each.
+_LONG_ROW_BYTES = 2**16
+# A row with this share of its squared length outside the span loses little to a subtraction.
+_WELL_OUTSIDE = 0.05
+
 
 @dataclass(frozen=True, eq=False)
 class Scoring:
@@ -67,16 +72,20 @@ class GramMap:
     #: Whether the fit has shown float32 products to be accurate enough for float32 output.
     is_mild: bool
     squared: bool = False
+    #: Whether the squared length outside the span is the whole less that of the scores.
+    subtracts: bool = False
 
     def __call__(self, source: Source, job: Job) -> Any:
         held = self.training.source
         dtype = FLOAT64 if self.squared else output_dtype(source.dtype)
         held_bytes = held.shape[0] * held.shape[1] * held.dtype.itemsize
-        is_one_band = source.in_memory and 0 < source.shape[0] <= BAND_ROWS
+        suits_columns = source.shape[0] <= BAND_ROWS or source.row_bytes > _LONG_ROW_BYTES
+        is_like_training = self._may_be_training(source)
         is_held = held.in_memory and held_bytes <= COPIED_BYTES
-        if is_held and not (is_one_band or self._may_be_training(source)):
+        if is_held and not ((source.in_memory and suits_columns) or is_like_training):
             # Rows of any number stream past a basis that every task can hold.
-            footprint = Footprint(per_row=8 * (source.shape[1] + 3 * held.shape[0]))
+            dense_width = 0 if source.sparse else source.shape[1]
+            footprint = Footprint(per_row=8 * (dense_width + 3 * held.shape[0]))
             function = _WholeRows(self, replace(job, threads=1), dtype)
             return map_rows(source, function, job, self.row_shape, dtype, footprint=footprint)
         return self.by_columns(source, job, dtype, source.lazy)
@@ -123,12 +132,13 @@ class GramMap:
                 products = graph.total("products", blocks, rows, matches)
             scores = graph.call("scores", rows, products, matches)
             if self.expansion is None:
-                tokens.append(graph.call("finished", scores, 0.0))
+                tokens.append(graph.call("finished", scores))
                 continue
             mixed = graph.call("mixed", scores, matches)
             if self.squared:
-                outside = graph.total("outside_squares", blocks, rows, mixed, matches)
-                tokens.append(graph.call("finished", scores, outside))
+                rest = graph.call("subtracted", scores, products, matches)
+                outside = graph.total("outside_squares", blocks, rows, mixed, rest, matches)
+                tokens.append(graph.call("finished", scores, outside, rest))
             else:
                 tokens += [graph.call("expanded", part, rows, mixed, matches) for part in blocks]
         if result is not None:
@@ -145,8 +155,9 @@ class _WholeRows:
     map: GramMap
     job: Job
     dtype: np.dtype
+    accepts_sparse = True
 
-    def __call__(self, block: np.ndarray, out: np.ndarray) -> None:
+    def __call__(self, block: Any, out: np.ndarray) -> None:
         out[:] = self.map.by_columns(ArraySource(block), self.job, self.dtype, False, True)
 
 
@@ -172,16 +183,22 @@ class _Sweeps:
         return True
 
     def products(self, columns: slice, rows: slice, matches: bool) -> Any:
-        scoring = self.map.scoring
+        """Give each row's products with the basis, and last its squared length if that is used."""
+        scoring, expansion = self.map.scoring, self.map.expansion
         if matches or scoring is None:
             return 0.0
         block = self.source.read(rows, columns)
-        total = np.zeros((block.shape[0], len(scoring.mixing)))
-        basis = self._basis(columns, rows, scoring.view, matches)
-        for tile in self._centred(block, columns, scoring.weights):
-            wide.add_products(tile, next(basis)[1], total)
+        total, squares = np.zeros((block.shape[0], len(scoring.mixing))), np.zeros(block.shape[0])
+        tiles = self._centred(block, columns, scoring.weights)
+        passed = None
+        if self.map.subtracts and expansion and expansion.through is not None:
+            passed = self._centred(block, columns, expansion.through)
+        for _, basis in self._basis(columns, rows, scoring.view, matches):
+            wide.add_products(next(tiles), basis, total)
+            if passed is not None:
+                squares += wide.row_squares(next(passed), basis)
         self._check(total, block, rows, columns)
-        return total
+        return np.column_stack([total, squares])
 
     def scores(self, rows: slice, products: Any, matches: bool) -> np.ndarray:
         scoring = self.map.scoring
@@ -192,14 +209,22 @@ class _Sweeps:
         elif matches and scoring.known is not None:
             return scoring.known[rows]
         else:
-            scores = products @ scoring.mixing
+            scores = products[:, :-1] @ scoring.mixing
         scores[~np.isfinite(scores).all(axis=1)] = np.nan
         return scores
 
-    def finished(self, scores: np.ndarray, outside: Any) -> np.ndarray:
+    def subtracted(self, scores: np.ndarray, products: Any, matches: bool) -> np.ndarray:
+        """Give the squared length outside the span, or -1 for rows that need another sweep."""
+        if matches or not self.map.subtracts:
+            return np.full(len(scores), -1.0)
+        expansion: Any = self.map.expansion
+        rest = products[:, -1] - scores**2 @ expansion.in_span**2
+        return np.where(rest < _WELL_OUTSIDE * products[:, -1], -1, rest)
+
+    def finished(self, scores: np.ndarray, outside: Any = 0.0, rest: Any = -1.0) -> np.ndarray:
         stretched = scores * self.map.stretch
         if self.map.squared:
-            return np.einsum("ij,ij->i", stretched, stretched) + outside
+            return np.einsum("ij,ij->i", stretched, stretched) + np.where(rest < 0, outside, rest)
         return stretched.astype(self.dtype)
 
     def mixed(self, scores: np.ndarray, matches: bool) -> np.ndarray:
@@ -230,8 +255,10 @@ class _Sweeps:
             np.add(total, offset, out=out[:, part])
         return out
 
-    def outside_squares(self, columns: slice, rows: slice, mixed: Any, matches: bool) -> Any:
-        if not self._leaves_span(matches):
+    def outside_squares(
+        self, columns: slice, rows: slice, mixed: Any, rest: Any, matches: bool
+    ) -> Any:
+        if not (self._leaves_span(matches) and (rest < 0).any()):
             return 0.0
         outside = self.expanded(columns, rows, mixed, matches)
         return np.einsum("ij,ij->i", outside, outside)

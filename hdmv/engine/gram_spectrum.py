@@ -151,7 +151,8 @@ class GramSpectrum(Spectrum):
     def quadratic_form(self, gains: Gains) -> GramMap:
         stretch = self.factors.singular_values * self.unit * np.sqrt(gains.values)
         outside = self._on_axes(np.sqrt(gains.outside)) if gains.outside else None
-        return self._map(self._scoring(), stretch, outside, squared=True)
+        subtracts = self.factors.to_scores is None and self.precision == "float64"
+        return self._map(self._scoring(), stretch, outside, squared=True, subtracts=subtracts)
 
     def inverse(self, gains: Gains, basis: str = "zca") -> GramMap:
         factors, width = self.factors, len(self.mean)

@@ -102,6 +102,16 @@ def add_products(rows: Tile, basis: Tile, total: np.ndarray) -> None:
         total += dense(rows) @ dense(basis).T
 
 
+def row_squares(rows: Tile, basis: Tile) -> np.ndarray:
+    """Give the rows' squared lengths. The basis says which sparse columns are thin."""
+    thin_part: Any = 0.0
+    if isinstance(rows, SparseTile) and isinstance(basis, SparseTile):
+        thin_part = rows.squares_in(basis.is_thin)
+        rows = rows.dense(np.flatnonzero(~basis.is_thin))
+    values = dense(rows)
+    return np.einsum("ij,ij->i", values, values) + thin_part
+
+
 def mix(shares: np.ndarray, tile: Tile, out: np.ndarray) -> np.ndarray:
     """Write ``shares @ tile`` to ``out``, and give it."""
     if isinstance(tile, np.ndarray):

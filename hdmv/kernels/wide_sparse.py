@@ -86,6 +86,14 @@ class SparseTile:
         by_column = _row_sums(self.columns.csc, ours * their_shift, total.shape[1])
         _take_shifts(by_row - their_shift @ our_shift, by_column, total)
 
+    def squares_in(self, is_counted: np.ndarray) -> np.ndarray:
+        """Give the rows' squared lengths over some columns whose centres are small."""
+        (starts, rows, values), n_rows = self.columns.csc, self.columns.n_rows
+        stored, weights = slice(starts[0], starts[-1]), self.weights**2 * is_counted
+        squares = starts - starts[0], rows[stored], values[stored] ** 2
+        linear = _row_sums(self.columns.csc, weights * self.centre, n_rows)
+        return _row_sums(squares, weights, n_rows) - 2 * linear + weights @ self.centre**2
+
     def mix(self, shares: np.ndarray, out: np.ndarray) -> None:
         """Write ``shares @ self``."""
         by_row = np.ascontiguousarray(shares.T, np.float64)
