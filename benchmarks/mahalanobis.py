@@ -19,6 +19,7 @@ DATASETS = (
     Dataset(2_000_000, 32, "float32"),
     Dataset(2_000_000, 32, "float64"),
     Dataset(200_000, 128, "float64"),
+    Dataset(150_000, 200, "float64"),
     Dataset(100_000, 300, "float32"),
     Dataset(100_000, 300, "float64"),
 )

@@ -15,7 +15,7 @@ from hdmv import IterativeWhitening, MinimalVarianceWhitening, Whitening
 METHODS = ["zca", "pca", "cholesky", "zca-cor", "pca-cor"]
 FLOATS = [np.float32, np.float64]
 # Narrow and wide blocks go through different kernels.
-widths = pytest.mark.parametrize("columns", [6, 80])
+widths = pytest.mark.parametrize("columns", [6, 80, 201])
 
 
 @widths

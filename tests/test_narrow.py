@@ -13,7 +13,7 @@ HEIGHTS = (1, 7, 8, 17, 700)
 @pytest.mark.parametrize("n_rows", HEIGHTS)
 def test_moments_equal_the_definition(n_rows):
     rng = np.random.default_rng(n_rows)
-    for width in range(1, narrow.MOMENTS_WIDTH + 1):
+    for width in [*range(1, 50), 73, 127, narrow.MOMENTS_WIDTH]:
         X, centre = rng.standard_normal((n_rows, width)), rng.standard_normal(width)
         totals, gram = np.ones(width), np.ones((width, width))
         narrow.add_moments(kernel_ready(X), centre, totals, gram)

@@ -17,7 +17,6 @@ from hdmv.engine.spectrum import Request, require_rows
 from hdmv.io.readers import open_source
 from hdmv.io.source import Source
 from hdmv.kernels.moments import Moments, audited_block_moments, block_moments
-from hdmv.kernels.narrow import MOMENTS_WIDTH
 from hdmv.kernels.sparse import sparse_block_moments
 from hdmv.kernels.tiles import NonFiniteError
 
@@ -28,6 +27,8 @@ _MATRICES_IN_A_FIT = 12
 _MATRICES_IN_A_TASK = 3
 # How far from white float32 products may leave the output: a quarter of what is allowed.
 _FLOAT32_TOLERANCE = 2.5e-4
+# Up to this width, fused float64 products are as quick as audited float32 ones.
+_EXACT_WIDTH = 72
 # The pilot's eigenproblem and rows must be a small share of what float32 would save.
 _PILOT_ROWS_PER_COLUMN, _PILOTS_PER_PASS, _LEAST_PILOT_ROWS = 3, 8, 1024
 
@@ -148,7 +149,7 @@ def _pilot_rows(source: Source) -> int:
     """Count the rows to try float32 on, or give 0 where it cannot pay."""
     n_rows, width = source.shape
     n_pilot = max(_LEAST_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN * width)
-    if output_dtype(source.dtype) != FLOAT32 or source.sparse or width <= MOMENTS_WIDTH:
+    if output_dtype(source.dtype) != FLOAT32 or source.sparse or width <= _EXACT_WIDTH:
         return 0
     return n_pilot if n_rows >= _PILOTS_PER_PASS * n_pilot else 0
 

@@ -14,7 +14,7 @@ from hdmv.kernels.jit import inlined, kernel
 from hdmv.kernels.vectors import VECTOR_BYTES, add_multiple, load, prefetch, store, zeros
 
 #: The most columns for which `add_moments` and `multiply` beat BLAS.
-MOMENTS_WIDTH, PRODUCT_WIDTH = 72, 40
+MOMENTS_WIDTH, PRODUCT_WIDTH = 200, 40
 _STRIP_VALUES = 640
 # In values: one line of the cache, and how far ahead to ask for it.
 _CACHE_LINE, _AHEAD = 16, 2048
@@ -80,7 +80,8 @@ def multiply(tile: np.ndarray, centre: np.ndarray, matrix: np.ndarray, out: np.n
 @kernel
 def _strip_of(centre: np.ndarray) -> np.ndarray:
     """Repeat the centre for each row of a strip, which has a multiple of eight."""
-    line = np.empty(max(2, _STRIP_VALUES // (8 * len(centre))) * 8 * len(centre))
+    n_eights = max(2, len(centre) // 24, _STRIP_VALUES // (8 * len(centre)))
+    line = np.empty(n_eights * 8 * len(centre))
     for start in range(0, len(line), len(centre)):
         for j in range(len(centre)):
             line[start + j] = centre[j]
