@@ -18,7 +18,7 @@ def draw(panels: Mapping[str, Mapping[str, Run]], tolerance: float, path: Path) 
         bars = axes.barh(list(runs), seconds, color=["#1668b3"] + ["#a9b1ba"] * (len(runs) - 1))
         labels = [
             f"{run.seconds:.1f} s, {run.peak / 1e9:.1f} GB"
-            + ", not white" * (run.value > tolerance)
+            + (", not white" if run.value > tolerance else "")
             for run in runs.values()
         ]
         axes.bar_label(bars, labels, padding=4, fontsize=9)

@@ -86,7 +86,7 @@ def measure_workers(folder):
 
     from hdmv.engine.cluster import local_cluster
 
-    warm, source = (linked_store(folder, size, WIDE) for size in (0.15, 1))
+    warm, source = (linked_store(folder, size, WIDE) for size in (0.15, 4))
     seconds = {}
     with local_cluster(2, threads_per_worker=1) as cluster, Client(cluster) as client:
         whiten(warm, folder / "warm.zarr")

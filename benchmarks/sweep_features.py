@@ -4,10 +4,10 @@ A task takes the data and their class labels. Libraries are imported inside it, 
 process loads only its own.
 """
 
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -117,7 +117,7 @@ def _faiss_kmeans(X: Any, y: np.ndarray) -> np.ndarray:
 
 
 def _function(name: str) -> Task:
-    return lambda X, y: pkgutil.resolve_name(name)(X)
+    return lambda X, y: attrgetter(name)(import_module("hdmv"))(X)
 
 
 def _numpy_covariance(X: Any, y: np.ndarray) -> np.ndarray:
@@ -174,7 +174,7 @@ def _peers(then: str | None, name: str, *arguments: Any, **keywords: Any) -> dic
 _BOTH = "fit_transform"
 FEATURES = {
     "whiten": Feature(
-        _function("hdmv.whiten"),
+        _function("whiten"),
         {
             **_peers(_BOTH, "decomposition.PCA", whiten=True),
             "NumPy": _numpy_scores,
@@ -196,15 +196,13 @@ FEATURES = {
     "minimal-variance scaling": Feature(
         estimator("hdmv.MinimalVarianceScaler", _BOTH), {"NumPy": _numpy_polynomial}
     ),
-    "moments": Feature(
-        _function("hdmv.moments"), {"NumPy": _numpy_covariance}, (*NARROW, "sparse")
-    ),
+    "moments": Feature(_function("moments"), {"NumPy": _numpy_covariance}, (*NARROW, "sparse")),
     **{
         label: Feature(_function(name), {"NumPy": _numpy_spectrum})
         for label, name in [
-            ("rank", "hdmv.estimate_rank"),
-            ("Wasserstein score", "hdmv.scores:wasserstein"),
-            ("inspect", "hdmv.inspect"),
+            ("rank", "estimate_rank"),
+            ("Wasserstein score", "scores.wasserstein"),
+            ("inspect", "inspect"),
         ]
     },
     "pairwise": Feature(_pairwise, {"scikit-learn": _sklearn_pairwise}),

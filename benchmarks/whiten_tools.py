@@ -80,33 +80,38 @@ def with_dask_ml(source: str, target: str) -> None:
 def floor(source: str, target: str) -> None:
     """Only two decodes, a float32 SYRK and GEMM, and one write, on all cores.
 
-    Buffers are reused and Zarr is bypassed. Nothing is centred, checked or solved, so the output
-    is not white.
+    Buffers are reused, and Zarr and the page cache are bypassed. Nothing is centred, checked or
+    solved, so the output is not white.
     """
     from numcodecs import Zstd
+
+    from hdmv.buffers import block_buffer
+    from hdmv.io.direct import WAITING_THREADS, write_file
 
     data = zarr.open_array(source, mode="r")
     height, columns = data.chunks
     matrix = np.eye(columns, dtype=np.float32)
+    waiting = {writing: iter(range(data.nchunks)) for writing in (False, True)}
     Path(target).mkdir()
 
-    def work(worker: int) -> None:
+    def work(writing: bool) -> None:
         decoded = np.empty(data.chunks, data.dtype)
         floats = decoded if data.dtype == np.float32 else np.empty(data.chunks, np.float32)
-        product = np.empty(data.chunks, np.float32)
-        for writing in (False, True):
-            for index in range(worker, data.nchunks, CORES):
-                Zstd().decode(np.memmap(f"{source}/c/{index}/0", mode="r"), out=decoded)
-                if floats is not decoded:
-                    floats[:] = decoded
-                block = floats[: data.shape[0] - index * height]
-                if writing:
-                    np.matmul(block, matrix, out=product[: len(block)]).tofile(f"{target}/{index}")
-                else:
-                    np.matmul(block.T, block)  # NumPy calls SYRK for this pattern.
+        product = block_buffer(data.chunks, np.float32)
+        for index in waiting[writing]:
+            Zstd().decode(np.memmap(f"{source}/c/{index}/0", mode="r"), out=decoded)
+            if floats is not decoded:
+                floats[:] = decoded
+            block = floats[: data.shape[0] - index * height]
+            if writing:
+                np.matmul(block, matrix, out=product[: len(block)])
+                write_file(Path(target, str(index)), product[: len(block)])
+            else:
+                np.matmul(block.T, block)  # NumPy calls SYRK for this pattern.
 
-    with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(work, range(CORES)))
+    with threadpool_limits(1), ThreadPoolExecutor(CORES + WAITING_THREADS) as pool:
+        list(pool.map(work, [False] * CORES))
+        list(pool.map(work, [True] * (CORES + WAITING_THREADS)))
 
 
 def _batches(data: Any, chunks: int = CORES) -> list[slice]:
@@ -146,7 +151,7 @@ class Tool(NamedTuple):
 
 TOOLS = {
     "hdmv": Tool("hdmv", "with_hdmv", ("hdmv.estimators.jobs", "dask.array")),
-    "floor": Tool("floor", "floor", ("numcodecs",)),
+    "floor": Tool("floor", "floor", ("numcodecs", "hdmv.io.direct")),
     "dask": Tool("Dask recipe", "with_dask", ("dask.array",)),
     "sklearn": Tool("scikit-learn, all in memory", "with_sklearn", ("sklearn.decomposition",)),
     "intelex": Tool("scikit-learn-intelex loop", "with_intelex", ("sklearnex.covariance",)),

@@ -252,6 +252,11 @@ def test_whiten_with_a_given_model(X):
     assert_allclose(hdmv.whiten(X, model=Whitening("pca")), Whitening("pca").fit_transform(X))
 
 
+def test_whiten_refuses_a_parameter_that_a_fitted_model_would_ignore(X):
+    with pytest.raises(ValueError, match=r"refit\(method="):
+        hdmv.whiten(X, model=Whitening().fit(X), method="pca")
+
+
 def test_pickle_and_pipeline():
     X, y = load_iris(return_X_y=True)
     pipeline = make_pipeline(IterativeWhitening(), LogisticRegression()).fit(X, y)

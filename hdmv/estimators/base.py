@@ -28,7 +28,7 @@ from hdmv.spectral.gains import Gains
 from hdmv.storable import Storable
 
 # BLAS starts no threads for so few values, so limiting them would only cost time.
-_NEVER_THREADED = 2**13
+_NEVER_THREADED = 2**15
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:

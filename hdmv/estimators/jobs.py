@@ -86,15 +86,12 @@ def whiten(
         if not (isinstance(model, Estimator) and hasattr(model, "transform")):
             kind = type(model).__name__
             raise ValueError(f"model must be one of hdmv's whitenings, not a {kind}.")
-        if unknown := sorted(parameters.keys() - model.get_params().keys()):
-            raise ValueError(
-                f"{type(model).__name__} has no parameter {unknown[0]!r}. Choose a method as in "
-                "model=hdmv.Whitening('zca'), and what to read with hdmv.read."
-            )
+        if parameters:
+            _set_parameters(model, parameters)
         return fit_and_apply(
             X,
             out,
-            model.set_params(**parameters),
+            model,
             model.transform,
             overwrite,
             resume=resume,
@@ -103,6 +100,21 @@ def whiten(
             chunks=chunks,
             shards=shards,
         )
+
+
+def _set_parameters(model: Estimator, parameters: Mapping[str, Any]) -> None:
+    if unknown := sorted(parameters.keys() - model.get_params().keys()):
+        raise ValueError(
+            f"{type(model).__name__} has no parameter {unknown[0]!r}. Choose a method as in "
+            "model=hdmv.Whitening('zca'), and what to read with hdmv.read."
+        )
+    of_the_fit = sorted(parameters.keys() - {"memory", "nan_policy"})
+    if of_the_fit and model.__sklearn_is_fitted__():
+        raise ValueError(
+            f"The model is fitted already, so {of_the_fit[0]} would have no effect. "
+            f"Pass model.refit({of_the_fit[0]}=...) instead."
+        )
+    model.set_params(**parameters)
 
 
 def fit_and_apply(
