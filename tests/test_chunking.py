@@ -156,5 +156,6 @@ def test_tall_bands_of_chunks_are_shared_among_threads(tmp_path, chunks, dtype):
     )
     with dask.config.set(num_workers=4):
         Z = hdmv.whiten(stored, tmp_path / "z.zarr")
+        np.testing.assert_array_equal(hdmv.read(stored), X)
     assert Z.numblocks[0] > 1
     np.testing.assert_allclose(Z[::97], hdmv.whiten(X)[::97], atol=1e-9)

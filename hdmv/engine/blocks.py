@@ -103,6 +103,8 @@ def as_dask(source: Source, job: Job) -> Any:
     if isinstance(source, DaskSource):
         return source.array
     blocks = _Blocks(source, (), job, _NO_FOOTPRINT)
+    if blocks.supplied:  # Tall bands were cut into blocks.
+        return blocks.supplied[0]
     return blocks.array(
         _unique("read"), _Read(source), source.shape[1:], source.dtype, source.sparse
     )
