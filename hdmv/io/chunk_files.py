@@ -70,15 +70,8 @@ class ChunkFiles:
     def _path(self, index: tuple[int, ...]) -> Path:
         return self.folder / self.metadata.encode_chunk_key(index)
 
-    def read_into(self, index: tuple[int, ...], part: tuple[slice, ...], out: np.ndarray) -> None:
-        """Fill an array with a part of one chunk, with no copy if it can take the whole."""
-        takes_whole = (out.shape, out.dtype, out.flags.c_contiguous) == (self.shape, self.dtype, 1)
-        values = self.read(index, out.reshape(-1).view(np.uint8) if takes_whole else None)
-        if not np.may_share_memory(values, out):
-            out[...] = values[part]
-
-    def read(self, index: tuple[int, ...], scratch: np.ndarray | None = None) -> np.ndarray:
-        """Give one whole chunk, with its padding if it is at an edge."""
+    def read(self, index: tuple[int, ...], place: np.ndarray | None = None) -> np.ndarray:
+        """Give one whole chunk, padded if it is at an edge, and in ``place`` if that suits it."""
         path = self._path(index)
         try:
             # Mapping spares a copy out of the page cache.
@@ -89,13 +82,16 @@ class ChunkFiles:
             # Zarr stores no chunk that holds the fill value alone.
             return np.full(self.shape, self.fill_value, self.dtype)
         try:
-            raw = stored if self.compressor is None else self._decompressed(stored, scratch)
+            raw = stored if self.compressor is None else self._decompressed(stored, place)
             return np.frombuffer(raw, self.dtype).reshape(self.shape)
         except (RuntimeError, ValueError) as error:
             raise ValueError(f"The chunk {path} is corrupt: {error}") from error
 
-    def _decompressed(self, stored: Any, raw: np.ndarray | None) -> np.ndarray:
-        if raw is None:
+    def _decompressed(self, stored: Any, place: np.ndarray | None) -> np.ndarray:
+        layout = None if place is None else (place.shape, place.dtype, place.flags.c_contiguous)
+        if place is not None and layout == (self.shape, self.dtype, True):
+            raw = place.reshape(-1).view(np.uint8)
+        else:
             raw = block_buffer((math.prod(self.shape) * self.dtype.itemsize,), np.uint8)
         if len(raw) < len(_MARK):
             return self.compressor.decode(stored)

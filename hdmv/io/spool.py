@@ -102,12 +102,15 @@ class ChunkedSource(GridSource):
             bool(self._spool) or shutil.disk_usage(tempfile.gettempdir()).free > 2 * size * itemsize
         )
 
-    def _kept_chunk(self, chunk: tuple[int, ...]) -> np.ndarray:
+    def _kept_chunk(self, chunk: tuple[int, ...], _: Any = None) -> np.ndarray:
         box = tuple(slice(i * n, (i + 1) * n) for i, n in zip(chunk, self.chunks, strict=True))
         return self._spool.get(chunk, partial(self._decode, box))
 
-    def _gather(self, index: Index, read: Callable[[tuple[int, ...]], np.ndarray]) -> np.ndarray:
-        """Assemble a part from whole chunks, which ``read`` gives by their place in the grid."""
+    def _gather(self, index: Index, read: Callable[..., np.ndarray]) -> np.ndarray:
+        """Assemble a part from whole chunks, which ``read`` gives by their place in the grid.
+
+        Its second argument is where the chunk's part goes, in case it can decode straight there.
+        """
         wanted = self._ranges(index)
         pieces = list(product(*map(_overlaps, wanted, self.chunks)))
         if len(pieces) == 1:
@@ -116,7 +119,9 @@ class ChunkedSource(GridSource):
         out = block_buffer(tuple(map(len, wanted)), self.dtype)
         for piece in pieces:
             chunk, in_chunk, in_out = zip(*piece, strict=True)
-            out[in_out] = read(chunk)[in_chunk]
+            place = out[in_out]
+            if not np.may_share_memory(values := read(chunk, place), place):
+                place[...] = values[in_chunk]
         return out
 
 
