@@ -176,3 +176,13 @@ def test_purity():
 @pytest.mark.parametrize("distance", [None, MinimalVarianceDistance(2)], ids=repr)
 def test_scikit_learn_checks(distance):
     check_estimator(KMeans(3, distance, n_init=2))
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("memory", [None, "12MB"])
+def test_small_far_groups_that_the_sample_misses_are_found(seed, memory):
+    X = np.random.default_rng(0).standard_normal((600_000, 4), np.float32)
+    for j in range(4):
+        X[20 * j : 20 * (j + 1), j] += 1000
+    model = hdmv.KMeans(5, random_state=seed, memory=memory).fit(X)
+    assert sorted(model.cluster_sizes_) == [20, 20, 20, 20, len(X) - 80]

@@ -206,3 +206,12 @@ def test_scale_and_fill_are_applied_and_not_copied(name, tmp_path):
     white = xr.open_zarr(tmp_path / "out.zarr", consolidated=False).light
     assert not {"scale_factor", "add_offset"} & {*white.attrs, *white.encoding}
     xr.testing.assert_allclose(white, zca(array, nan_policy="omit"))
+
+
+@pytest.mark.parametrize(
+    ("fitted", "given"), [([0, 1, 2, 3], [3, 1, 0, 2]), ([3, 1, 0, 2], [0, 1, 2, 3])]
+)
+def test_columns_with_default_labels_are_matched_too(fitted, given):
+    frame = pd.DataFrame(X)
+    model = hdmv.Whitening().fit(frame[fitted]).refit()
+    assert_allclose(model.transform(frame[given])[[0, 1, 2, 3]], WHITE, atol=1e-9)

@@ -369,3 +369,13 @@ def test_load_refuses_what_is_no_model(source, tmp_path):
     for path in (source, tmp_path / "group.zarr", tmp_path / "absent"):
         with pytest.raises(ValueError, match=path.name):
             hdmv.load(path)
+
+
+def test_a_model_is_never_saved_over_its_training_data(tmp_path):
+    X = np.random.default_rng(0).random((50, 3))
+    stored = zarr.create_array(tmp_path / "x.zarr", data=X)
+    model = hdmv.Whitening().fit(tmp_path / "x.zarr")
+    for each in (model, model.refit(method="pca")):
+        with pytest.raises(ValueError, match="source"):
+            hdmv.save(each, tmp_path / "x.zarr", overwrite=True)
+    np.testing.assert_array_equal(stored[:], X)

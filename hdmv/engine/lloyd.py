@@ -11,6 +11,7 @@ from itertools import count, pairwise
 from typing import Any, cast
 
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
 from hdmv.engine.blocks import map_rows, reduce_rows
 from hdmv.engine.plan import Footprint, Job
@@ -23,10 +24,13 @@ from hdmv.kernels.nearest import (
     strip_height,
     sweep_products,
 )
+from hdmv.kernels.tiles import tiles
 
 # A smaller share of the inertia is rounding.
 _NO_GAIN = 1e-24
 _TILES_IN_THE_BUDGET = 16
+# Sampling alone seldom puts the inertia this far above its estimate.
+_UNEXPECTED = 1.1
 
 Assign = Callable[[np.ndarray], Tally]
 
@@ -93,6 +97,52 @@ def lloyd(
         momentum = streak / (streak + 3) if found.counts.sum() > sample.shape[0] else 0.0
         centres, streak = means + momentum * (means - earlier), streak + 1 if momentum else 1
     return Partition(centres, found, min(n_iter, max_iter))
+
+
+def with_far_rows(
+    found: Partition,
+    expected: float,
+    settle: Callable[[np.ndarray, bool], Partition],
+    source: Source,
+    job: Job,
+) -> Partition:
+    """Give centres to far groups that a sample has missed, while that lowers the inertia.
+
+    They show as more inertia than the sample leads one to expect. ``settle`` runs Lloyd's steps
+    from some centres: to the end, or only a few.
+    """
+    for _ in range(len(found.centres) - 1):
+        if found.tally.inertia <= _UNEXPECTED * expected:
+            break
+        centres, counts = found.centres.copy(), found.tally.counts.astype(np.float64)
+        far = reduce_rows(source, _Furthest(centres), job, merge=_further, label="Finding far rows")
+        costs = squareform(pdist(centres, "sqeuclidean")) * np.outer(counts, counts)
+        costs /= np.maximum(counts + counts[:, None], 1)
+        np.fill_diagonal(costs, np.inf)
+        kept, freed = pair = list(np.unravel_index(costs.argmin(), costs.shape))
+        centres[kept] = np.average(centres[pair], axis=0, weights=counts[pair] + 1e-9)
+        centres[freed] = far[1]
+        trial = settle(centres, False)
+        if not trial.tally.inertia < found.tally.inertia:
+            break
+        found = settle(trial.centres, True)
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class _Furthest:
+    centres: np.ndarray
+
+    def __call__(self, block: np.ndarray) -> tuple[float, Any]:
+        nearest, best = Nearest(self.centres, keep_labels=True), (-1.0, None)
+        for _, tile in tiles(block):
+            gaps = np.linalg.norm(tile - self.centres[nearest(tile).labels[0]], axis=1)
+            best = _further(best, (gaps.max(), tile[gaps.argmax()].copy()))
+        return best
+
+
+def _further(first: tuple[float, Any], second: tuple[float, Any]) -> tuple[float, Any]:
+    return second if second[0] > first[0] else first
 
 
 def _refilled(centres: np.ndarray, counts: np.ndarray, sample: Any) -> np.ndarray:

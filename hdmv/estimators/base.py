@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -20,6 +21,7 @@ from hdmv.engine.covariance_spectrum import CovarianceSpectrum
 from hdmv.engine.plan import Job
 from hdmv.engine.routes import choose_route, find_spectrum
 from hdmv.engine.spectrum import Request, Spectrum, require_rows
+from hdmv.io.columns import is_numbering, numbers
 from hdmv.io.readers import open_source
 from hdmv.io.source import Source
 from hdmv.kernels.blas import blas_threads_for
@@ -29,6 +31,9 @@ from hdmv.storable import Storable
 
 # BLAS starts no threads for so few values, so limiting them would only cost time.
 _NEVER_THREADED = 2**15
+#: Where each model's training data are stored, so that saving it cannot replace them. These paths
+#: stay out of the model, which is shared more widely than its owner's folders.
+FITTED_FROM: WeakKeyDictionary[Any, list[str]] = WeakKeyDictionary()
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
@@ -94,8 +99,12 @@ class Estimator(Storable, BaseEstimator):
         if not source.shape[0]:
             require_rows(0, 0)
         self.n_features_in_ = source.shape[1]
+        if source.location or source.files:
+            FITTED_FROM[self] = source.locations()
         if source.columns is not None:
             self.feature_names_in_ = np.asarray(source.columns, dtype=object)
+        elif source.numbered:
+            self._numbered_ = True
         return source
 
     def _open(self, X: Any) -> Source:
@@ -104,6 +113,8 @@ class Estimator(Storable, BaseEstimator):
         source = open_source(X)
         if "feature_names_in_" in vars(self):
             source = source.with_columns(list(self.feature_names_in_))
+        elif "_numbered_" in vars(self) and is_numbering(source.columns or ()):
+            source = source.with_columns(numbers(self.n_features_in_))
         self._check_width(source, self.n_features_in_)
         return source
 
@@ -234,8 +245,9 @@ class SpectralEstimator(Estimator):
         if isinstance(kept, SpectralEstimator):
             kept._require_fitted()
             self.n_omitted_ = kept.n_omitted_
-            if "feature_names_in_" in vars(kept):
-                self.feature_names_in_ = kept.feature_names_in_
+            for name in vars(kept).keys() & {"feature_names_in_", "_numbered_"}:
+                setattr(self, name, getattr(kept, name))
+            FITTED_FROM.setdefault(self, []).extend(FITTED_FROM.get(kept, ()))
             is_estimated = kept.covariance is not None or self.covariance is not None
             kept = kept.moments_ if is_estimated else kept.spectrum_
         if isinstance(kept, Moments):

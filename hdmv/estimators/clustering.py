@@ -22,6 +22,7 @@ from hdmv.io.readers import open_source
 from hdmv.io.source import ALL, ArraySource, Source
 from hdmv.kernels.blas import one_blas_thread
 from hdmv.kernels.extent import Extent, block_extent
+from hdmv.kernels.nearest import Nearest
 
 _SAMPLE_ROWS_PER_CLUSTER = 64
 # Means need no more rows for more columns, so a Euclidean sample stops at this many values.
@@ -182,6 +183,7 @@ class KMeans(ClusterMixin, Estimator):
 
     def _fit_euclidean(self, source: Source, sample: np.ndarray, start: Any, job: Job) -> Any:
         n_rows = source.shape[0]
+        is_from_part = start is None and sample.shape[0] + self.n_omitted_ < n_rows
         start = self._start(sample, n_rows, job) if start is None else start
         is_held = isinstance(source, ArraySource) and not (source.sparse or self.n_omitted_)
         if not source.sparse and len(sample) + self.n_omitted_ == n_rows:
@@ -191,7 +193,15 @@ class KMeans(ClusterMixin, Estimator):
         else:
             assigning = lloyd.passes(source, job, _has_room_for_labels(source, job))
         with assigning as assign:
-            found = lloyd.lloyd(assign, start, sample, self.max_iter, self.tol)
+
+            def settle(centres: np.ndarray, fully: bool) -> lloyd.Partition:
+                return lloyd.lloyd(assign, centres, sample, self.max_iter if fully else 1, self.tol)
+
+            found = settle(start, True)
+            if is_from_part:
+                share = sample.shape[0] / (n_rows - self.n_omitted_)
+                expected = Nearest(start)(sample).inertia / share
+                found = lloyd.with_far_rows(found, expected, settle, source, job)
         self.cluster_centers_, self.n_iter_ = found.centres, found.n_iter
         return found.tally
 

@@ -9,7 +9,7 @@ from typing import Any
 import zarr
 
 import hdmv
-from hdmv.estimators.base import Estimator
+from hdmv.estimators.base import FITTED_FROM, Estimator
 from hdmv.io.dask_source import stored_inputs
 from hdmv.io.folders import Folder, LocalFolder
 from hdmv.io.model_file import read_model, write_model
@@ -52,9 +52,11 @@ def save_for(
     """Save a model, as part of the job with this stamp if there is one."""
     if not isinstance(model, Storable):
         raise ValueError(f"Only hdmv's models can be saved, not a {type(model).__name__}.")
+    protected = stored_inputs(model)
     if isinstance(model, Estimator):
         model._require_fitted()
-    check_target(path, stored_inputs(model), overwrite, storage_options=storage_options)
+        protected += FITTED_FROM.get(model, [])
+    check_target(path, protected, overwrite, storage_options=storage_options)
     with staged(path, Identity(stamp), overwrite, storage_options=storage_options) as stage:
         write_model(model, stage.draft())
         if stamp is not None:

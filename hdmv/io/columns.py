@@ -35,7 +35,17 @@ def listed(names: Iterable[Any], most: int = 8) -> str:
 def names_of(labels: Iterable[Any]) -> list[str] | None:
     """Give column labels as text, or None where they only count the columns."""
     names = [str(label) for label in labels]
-    return None if names == [str(i) for i in range(len(names))] else names
+    return None if names == numbers(len(names)) else names
+
+
+def numbers(count: int) -> list[str]:
+    """Give the labels that only count the columns."""
+    return [str(i) for i in range(count)]
+
+
+def is_numbering(names: Sequence[str]) -> bool:
+    """Say whether names are those labels, in any order."""
+    return bool(names) and set(names) == set(numbers(len(names)))
 
 
 def match_columns(present: Sequence[str], wanted: Sequence[str]) -> list[int]:

@@ -50,7 +50,7 @@ class FrameLabels(Labels):
 class FrameSource(Source):
     """A pandas DataFrame. Columns that are never read, such as text, may be of any type."""
 
-    in_memory = True
+    in_memory = numbered = True
     lazy = False
 
     def __init__(self, frame: Any) -> None:
@@ -81,7 +81,7 @@ def dask_frame_source(frame: Any) -> Source:
     array = frame.map_partitions(_values, dtype, meta=meta)
     array._chunks = (partitions, (len(frame.columns),))
     labels = FrameLabels(frame.index, frame.columns, partitions)
-    return DaskSource(array).changed(columns=names_of(frame.columns), labels=labels)
+    return DaskSource(array).changed(columns=names_of(frame.columns), labels=labels, numbered=True)
 
 
 def _numpy_dtype(dtype: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hdmv.io.columns import match_columns
+from hdmv.io.columns import is_numbering, match_columns, numbers
 from hdmv.io.files import File, fingerprint_of
 
 ALL = slice(None)
@@ -74,6 +74,8 @@ class Source:
         The files and folders that hold the data.
     columns : sequence of str or None
         The columns' names.
+    numbered : bool
+        Whether the columns have labels, though these may only count them, as a DataFrame's can.
     feature_axis : int
         The axis that becomes the columns when an array of any shape is taken as rows.
     dimensions : sequence of str or None
@@ -95,6 +97,7 @@ class Source:
     options: dict[str, Any] = {}  # noqa: RUF012 - replaced, never changed
     files: Sequence[File] = ()
     columns: Sequence[str] | None = None
+    numbered = False
     feature_axis = -1
     dimensions: Sequence[str] | None = None
     labels = Labels()
@@ -151,9 +154,12 @@ class Source:
 
     def with_columns(self, names: Sequence[str]) -> Source:
         """Give these data with their columns in the order of a fitted model's ``names``."""
-        if self.columns is None or list(self.columns) == list(names):
+        present = self.columns
+        if present is None and self.numbered and is_numbering(names):
+            present = numbers(self.shape[1])
+        if present is None or list(present) == list(names):
             return self
-        chosen = self.select(match_columns(self.columns, names))
+        chosen = self.select(match_columns(present, names))
         chosen.options = self.options | {"columns": list(names)}
         return chosen
 
@@ -183,7 +189,7 @@ class Source:
         """Take over all that another source knows, as a view of it does."""
         for name in (
             *("shape", "dtype", "chunks", "location", "options", "files", "columns", "labels"),
-            *("feature_axis", "dimensions", "notes", "in_memory", "lazy", "sparse"),
+            *("feature_axis", "dimensions", "notes", "numbered", "in_memory", "lazy", "sparse"),
         ):
             setattr(self, name, getattr(other, name))
 
