@@ -15,13 +15,10 @@ import numpy as np
 
 from hdmv.buffers import block_buffer
 from hdmv.dtypes import output_dtype
-from hdmv.engine.plan import BLOCK_BYTES, Job, size_text
-from hdmv.io.chunk_files import ChunkFiles
+from hdmv.engine.plan import BLOCK_BYTES, SMALL_BYTES, Job, size_text
 from hdmv.io.dask_source import DaskSource
 from hdmv.io.source import ALL, Source, unmasked
 
-#: Data in memory are shared between threads from this size up.
-SHARED_BYTES = 2**21
 _LEAST_WIDTH = 256
 # A block may grow to this size to take in whole chunks. A write holds about twelve of them.
 _LARGEST_BLOCK_BYTES = 40 * 2**20
@@ -44,7 +41,7 @@ def block_width(source: Source, height: int, job: Job) -> int:
     grain = source.chunks[1]
     if grain * column_bytes <= largest:
         width = max(1, width // grain) * grain
-    if source.in_memory and column_bytes * source.shape[1] > SHARED_BYTES:
+    if source.in_memory and column_bytes * source.shape[1] > SMALL_BYTES:
         # Equal blocks, and as many for each thread.
         n_blocks = -(-source.shape[1] // (width * job.threads)) * job.threads
         return -(-source.shape[1] // n_blocks)
@@ -67,7 +64,7 @@ def for_blocks(source: Source, height: int, width: int, job: Job) -> Source:
     elif not source.sparse:
         chunk_height, chunk_width = _grain(source)
         wasted = max(1, chunk_height / max(1, height)) * max(1, chunk_width / width)
-        if wasted <= 2 or (_is_mapped(source) and height <= _MAPPED_FILES * chunk_height):
+        if wasted <= 2 or (source.is_mapped and height <= _MAPPED_FILES * chunk_height):
             return source
     return ColumnCopy(source, width, job)
 
@@ -78,12 +75,6 @@ def _grain(source: Source) -> tuple[int, int]:
     if height == width == 1 and not all(file.is_local for file in source.files):
         width = source.shape[1]  # A remote file gives out runs of bytes, which are whole rows.
     return max(1, height), width
-
-
-def _is_mapped(source: Source) -> bool:
-    """Say whether part of a chunk can be read without the rest."""
-    files = getattr(source, "_chunk_files", None)
-    return isinstance(files, ChunkFiles) and files.compressor is None
 
 
 class ColumnCopy(Source):
@@ -128,7 +119,7 @@ class ColumnCopy(Source):
             return self._computed_copy(source.array)
         height, width = _grain(source)
         chunk_bytes = height * width * self.dtype.itemsize
-        if 2 * chunk_bytes > self.job.memory and not _is_mapped(source):
+        if 2 * chunk_bytes > self.job.memory and not source.is_mapped:
             raise ValueError(
                 f"Decoding one stored chunk needs {size_text(2 * chunk_bytes)}, and the memory "
                 f"budget is {size_text(self.job.memory)}. Raise memory, or use smaller chunks."

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from hdmv.engine.column_source import SHARED_BYTES, cut
-from hdmv.engine.plan import Job
+from hdmv.engine.column_source import cut
+from hdmv.engine.plan import SMALL_BYTES, Job
 from hdmv.engine.run import run
 from hdmv.engine.step import non_finite_cells, non_finite_error
 from hdmv.io.source import Source
@@ -113,7 +113,7 @@ class ColumnGraph:
 def is_small(source: Source) -> bool:
     """Say whether a source is in memory, and too small for a graph to pay."""
     n_bytes = source.shape[0] * source.shape[1] * source.dtype.itemsize
-    return source.in_memory and n_bytes <= SHARED_BYTES
+    return source.in_memory and n_bytes <= SMALL_BYTES
 
 
 def band_height(source: Source, job: Job, row_bytes: int) -> int:

@@ -11,10 +11,10 @@ from itertools import count, pairwise
 from typing import Any, cast
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
 from hdmv.engine.blocks import map_rows, reduce_rows
 from hdmv.engine.plan import Footprint, Job
+from hdmv.engine.starts import join_closest
 from hdmv.engine.threads import mapping, threads_for
 from hdmv.io.source import Source
 from hdmv.kernels.nearest import (
@@ -114,14 +114,9 @@ def with_far_rows(
     for _ in range(len(found.centres) - 1):
         if found.tally.inertia <= _UNEXPECTED * expected:
             break
-        centres, counts = found.centres.copy(), found.tally.counts.astype(np.float64)
+        centres = found.centres.copy()
         far = reduce_rows(source, _Furthest(centres), job, merge=_further, label="Finding far rows")
-        costs = squareform(pdist(centres, "sqeuclidean")) * np.outer(counts, counts)
-        costs /= np.maximum(counts + counts[:, None], 1)
-        np.fill_diagonal(costs, np.inf)
-        kept, freed = pair = list(np.unravel_index(costs.argmin(), costs.shape))
-        centres[kept] = np.average(centres[pair], axis=0, weights=counts[pair] + 1e-9)
-        centres[freed] = far[1]
+        centres[join_closest(centres, found.tally.counts)] = far[1]
         trial = settle(centres, False)
         if not trial.tally.inertia < found.tally.inertia:
             break
@@ -150,9 +145,7 @@ def _refilled(centres: np.ndarray, counts: np.ndarray, sample: Any) -> np.ndarra
     centres, filled = centres.copy(), counts > 0
     sample = sample if isinstance(sample, np.ndarray) else sample.toarray()
     for empty in np.flatnonzero(~filled):
-        labels = Nearest(centres[filled], keep_labels=True)(sample).labels[0]
-        gaps = np.linalg.norm(sample - centres[filled][labels], axis=1)
-        centres[empty], filled[empty] = sample[gaps.argmax()], True
+        centres[empty], filled[empty] = _Furthest(centres[filled])(sample)[1], True
     return centres
 
 

@@ -11,8 +11,8 @@ from hdmv.io.dask_source import DaskSource
 from hdmv.io.source import Source
 
 BLOCK_BYTES = 16 * 2**20
-# Below this, starting threads costs more than it saves.
-_SMALL_BYTES = 2**21
+#: Below this, starting threads costs more than it saves.
+SMALL_BYTES = 2**21
 # Beyond this many blocks the graph is the cost, so blocks grow, up to the size below.
 _MANY_BLOCKS, _LARGEST_BLOCK_BYTES = 20_000, 256 * 2**20
 _LEAST_SHARED_ROWS = 256
@@ -78,7 +78,7 @@ def plan_rows(source: Source, job: Job, footprint: Footprint) -> Plan:
             f"budget is {size_text(job.memory)}. Raise memory"
             + (", or store the data in smaller chunks." if 2 * decoding > least else ".")
         )
-    is_small = n_rows * max(source.row_bytes, footprint.per_row) <= _SMALL_BYTES
+    is_small = n_rows * max(source.row_bytes, footprint.per_row) <= SMALL_BYTES
     if source.in_memory and is_small and least + n_rows * row_cost <= available:
         return Plan(max(1, n_rows), 1)
     stays_here = source.in_memory and cluster.active_client()
@@ -90,7 +90,7 @@ def plan_rows(source: Source, job: Job, footprint: Footprint) -> Plan:
     wanted = max(BLOCK_BYTES, min(total_bytes // _MANY_BLOCKS, _LARGEST_BLOCK_BYTES))
     # A few blocks come out even, so that no thread works on alone.
     n_blocks = threads * max(1, -(-total_bytes // (wanted * threads)))
-    wanted = min(wanted, max(_SMALL_BYTES, total_bytes // n_blocks + row_bytes))
+    wanted = min(wanted, max(SMALL_BYTES, total_bytes // n_blocks + row_bytes))
     # Setting up and merging a large result must not outweigh the work on the block.
     share = max(_LEAST_SHARED_ROWS, -(-n_rows // threads)) * row_bytes
     wanted = max(wanted, min(footprint.per_task, share))

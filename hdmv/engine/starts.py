@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from hdmv.engine.plan import Job
 from hdmv.engine.threads import mapping, threads_for
@@ -73,6 +75,17 @@ def best_start(sample: Any, n_clusters: int, starts: Starts, job: Job) -> np.nda
     return np.array([(part if len(part) else sample).mean(axis=0, dtype=float) for part in parts])
 
 
+def join_closest(centres: np.ndarray, counts: np.ndarray, spared: Sequence[Any] = ()) -> int:
+    """Join, in place, the two clusters whose union adds least inertia. Give the freed centre."""
+    costs = cdist(centres, centres, "sqeuclidean") * counts * counts[:, None]
+    costs /= np.maximum(counts + counts[:, None], 1)
+    costs[list(spared)] = costs[:, list(spared)] = costs[np.tril_indices(len(centres))] = np.inf
+    kept, freed = np.unravel_index(costs.argmin(), costs.shape)
+    share = counts[freed] / np.maximum(counts[kept] + counts[freed], 1)
+    centres[kept] += share * (centres[freed] - centres[kept])
+    return int(freed)
+
+
 def _regrouped(held: _DenseSample | _SparseSample, start: _Start) -> np.ndarray:
     """Split the cluster of most inertia, and join the two others whose union adds the least."""
     centres, n_clusters = start.centres.copy(), len(start.centres)
@@ -81,12 +94,7 @@ def _regrouped(held: _DenseSample | _SparseSample, start: _Start) -> np.ndarray:
     with np.errstate(invalid="ignore"):  # A length may have overflowed float32.
         inertias = np.bincount(start.labels, held.lengths, n_clusters) - counts * squares
     loose = inertias.argmax()
-    costs = (squares + squares[:, None] - 2 * offsets @ offsets.T) * np.outer(counts, counts)
-    costs /= np.maximum(counts + counts[:, None], 1)
-    costs[loose] = costs[:, loose] = costs[np.tril_indices(n_clusters)] = np.inf
-    kept, freed = np.unravel_index(costs.argmin(), costs.shape)
-    share = counts[freed] / np.maximum(counts[kept] + counts[freed], 1)
-    centres[kept] += share * (centres[freed] - centres[kept])
+    freed = join_closest(centres, counts, spared=[loose])
     step = _SPLIT * (held.row(np.argmax(start.labels == loose)) - centres[loose])
     centres[[loose, freed]] = centres[loose] - step, centres[loose] + step
     return centres

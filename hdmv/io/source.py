@@ -88,6 +88,8 @@ class Source:
         Whether results are Dask arrays.
     sparse : bool
         Whether `read` gives SciPy CSR arrays.
+    is_mapped : bool
+        Whether part of a stored chunk can be read without the rest.
     """
 
     shape: tuple[int, ...]
@@ -105,6 +107,7 @@ class Source:
     in_memory = False
     lazy = True
     sparse = False
+    is_mapped = False
 
     def read(self, rows: slice, columns: slice = ALL) -> Any:
         """Give a contiguous range of rows and columns. Callers never write to the result."""

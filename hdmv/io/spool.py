@@ -76,7 +76,7 @@ class ChunkedSource(GridSource):
         raise NotImplementedError
 
     def part(self, index: Index) -> np.ndarray:
-        if self._should_keep(index):
+        if not self.is_mapped and self._should_keep(index):
             return self._gather(index, self._kept_chunk)
         return self._decode(index)
 

@@ -53,10 +53,7 @@ class ZarrSource(ChunkedSource):
         names = getattr(array.metadata, "dimension_names", None)
         self.dimensions = names if names and all(names) else None
         self._chunk_files = ChunkFiles.of(array) if array.ndim else None
-
-    def part(self, index: Index) -> np.ndarray:
-        is_mapped = self._chunk_files is not None and self._chunk_files.compressor is None
-        return self._decode(index) if is_mapped else super().part(index)
+        self.is_mapped = self._chunk_files is not None and self._chunk_files.compressor is None
 
     def _decode(self, index: Index) -> np.ndarray:
         if self._chunk_files is not None:

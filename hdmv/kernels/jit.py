@@ -22,7 +22,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a part of kernels that is compiled into each of them."""
-    return numba.njit(inline="always", **_OPTIONS)(function)
+    return kernel(function, inline="always")
 
 
 def strict_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,12 +10,12 @@ have moved that far, its label stands and it is not read again (Hamerly's bound)
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hdmv.kernels.jit import kernel
+from hdmv.kernels.jit import inlined, kernel
 from hdmv.kernels.sparse import entries
 from hdmv.kernels.tiles import kernel_ready, require_finite, tiles
 
@@ -272,7 +272,7 @@ def centred_in_float32(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.nda
     return mean, centred, lengths
 
 
-@partial(kernel, inline="always")
+@inlined
 def _centre_row(rows: np.ndarray, i: int, origin: np.ndarray, out: np.ndarray, at: int) -> Any:
     length = np.float32(0)
     for j in range(rows.shape[1]):
@@ -312,7 +312,7 @@ def _rank_exactly(rows: np.ndarray, i: int, centres: np.ndarray) -> tuple[Any, f
     return label, near, far
 
 
-@partial(kernel, inline="always")
+@inlined
 def _add_row(rows: Any, i: int, centres: Any, k: int, sign: int, counts: Any, pulls: Any) -> float:
     squared = 0.0
     for j in range(rows.shape[1]):

@@ -32,7 +32,7 @@ from hdmv.multivariate.shrinkage import (
     require_classes,
     shrunk,
 )
-from hdmv.spectral.decompose import RANK_TOLERANCE, noise_floor
+from hdmv.spectral.decompose import RANK_TOLERANCE, noise_floor, pivoted_root
 
 # scikit-learn's signs take an SVD, which past this width would be most of a fit's time.
 _WIDEST_WITH_ITS_SIGNS = 256
@@ -271,6 +271,5 @@ def _triangle_of_rows(pooled: PooledMoments, correlation: np.ndarray, scale: Any
     """
     first = (pooled.first_rows - pooled.means[pooled.first_codes()]) / scale
     first /= np.sqrt(pooled.counts.sum())
-    factor, pivots, rank, _ = linalg.lapack.dpstrf(correlation - first.T @ first)
-    others = np.triu(factor)[:rank, np.argsort(pivots)]
+    others = pivoted_root(correlation - first.T @ first)
     return np.linalg.qr(np.vstack([first, others, np.zeros(len(scale))]), mode="r")

@@ -132,15 +132,21 @@ def _direct(covariance: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]
     return eigenvalues, axes, axes / spreads, (axes * spreads).T
 
 
-def _low_rank_eigh(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the eigenpairs that rounding leaves, in rising order, quickly if they are few."""
+def pivoted_root(products: np.ndarray) -> np.ndarray:
+    """Give ``B`` with ``B' B = products``, in as many rows as their rank, by pivoted Cholesky."""
     from scipy.linalg.lapack import dpstrf
 
-    triangle, pivots, rank, _ = dpstrf(correlation)
-    if 2 * rank > len(correlation):  # A regularised estimate has more rank than its rows.
+    triangle, pivots, rank, _ = dpstrf(products)
+    return np.triu(triangle[:rank])[:, np.argsort(pivots)]
+
+
+def _low_rank_eigh(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the eigenpairs that rounding leaves, in rising order, quickly if they are few."""
+    root = pivoted_root(correlation)
+    if 2 * len(root) > len(correlation):  # A regularised estimate has more rank than its rows.
         return np.linalg.eigh(correlation)
-    _, roots, vectors = np.linalg.svd(np.triu(triangle[:rank]), full_matrices=False)
-    return roots[::-1] ** 2, vectors[::-1, np.argsort(pivots)].T
+    _, roots, vectors = np.linalg.svd(root, full_matrices=False)
+    return roots[::-1] ** 2, vectors[::-1].T
 
 
 def _scaled(covariance: np.ndarray, floor: np.ndarray, n_rows: int) -> tuple[np.ndarray, ...]:
