@@ -21,8 +21,7 @@ from hdmv.spectral.trimming import chi_square_through, untrimmed_weights
 
 # Rows this close to a cut count as on it, so that rounding never parts equal distances.
 TIE = 1 + 1e-9
-# With more columns than rows, a refit is dear, and its error outweighs that of few held-out rows.
-_FOLDS, _ENOUGH_HELD_OUT, _ENOUGH_IF_WIDE = 8, 200, 16
+_FOLDS, _ENOUGH_HELD_OUT = 8, 200
 # With this many rows for each column, rows in the fit are no nearer than new ones.
 _PLENTY = 2000
 _BINS, _BRACKET_DEVIATIONS = 2**16, 7.0
@@ -87,8 +86,7 @@ class Trimmer:
         if n_fitted > _PLENTY * rows.shape[1] or n_rows < _FOLDS:
             return 1.0
         inside = outside = 0.0
-        enough = _ENOUGH_HELD_OUT if n_rows > rows.shape[1] else _ENOUGH_IF_WIDE
-        for fold in range(min(_FOLDS, math.ceil(_FOLDS * enough / n_rows))):
+        for fold in range(min(_FOLDS, math.ceil(_FOLDS * _ENOUGH_HELD_OUT / n_rows))):
             held = numbers % _FOLDS == fold
             try:
                 model = self.fit(subset(rows, ~held))
